@@ -1,0 +1,162 @@
+//! Borrowed tensors with any strides.
+
+use std::ops::Range;
+
+use crate::{DType, Element, Error, Layout, Result, ensure};
+
+/// A tensor to read.
+pub type View<'a> = Strided<&'a [u8]>;
+
+/// A tensor to write. No two of its indices share an element.
+pub type ViewMut<'a> = Strided<&'a mut [u8]>;
+
+/// Elements of one format laid out in exactly the bytes that they span.
+#[derive(Clone)]
+pub struct Strided<Bytes> {
+    bytes: Bytes,
+    dtype: DType,
+    layout: Layout,
+}
+
+impl<Bytes: AsRef<[u8]>> Strided<Bytes> {
+    /// The format of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape and strides.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The bytes from the lowest element to the highest.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.as_ref()
+    }
+
+    /// How many elements lie before the one at index zero; above 0 only with negative strides.
+    pub fn origin(&self) -> usize {
+        self.layout.span().start.unsigned_abs()
+    }
+
+    /// [`bytes`](Self::bytes) as elements.
+    pub fn elements<T: Element>(&self) -> Result<&[T]> {
+        self.expect_dtype(T::DTYPE)?;
+        Ok(bytemuck::try_cast_slice(self.bytes()).unwrap_or_default())
+    }
+
+    /// A copy of the elements in row-major order.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let (elements, origin) = (self.elements::<T>()?, self.origin());
+        Ok(self.layout.offsets().map(|offset| elements[origin.wrapping_add_signed(offset)]).collect())
+    }
+
+    fn expect_dtype(&self, wanted: DType) -> Result<()> {
+        if self.dtype == wanted {
+            return Ok(());
+        }
+        Err(Error::UnsupportedType(format!("the tensor holds {}, not {wanted}", self.dtype)))
+    }
+}
+
+impl<'a> View<'a> {
+    /// A row-major view of a slice.
+    pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
+        Self::with_layout(data, 0, exactly(data.len(), shape)?)
+    }
+
+    /// A view whose element at index zero is `data[origin]`.
+    pub fn with_layout<T: Element>(data: &'a [T], origin: usize, layout: Layout) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice(data), T::DTYPE, origin, layout)
+    }
+
+    /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
+    pub fn from_bytes(bytes: &'a [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
+        Ok(Self { bytes: &bytes[spanned(bytes, dtype, origin, &layout)?], dtype, layout })
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    /// A row-major view of a slice.
+    pub fn new<T: Element>(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
+        let layout = exactly(data.len(), shape)?;
+        Self::with_layout(data, 0, layout)
+    }
+
+    /// A view whose element at index zero is `data[origin]`.
+    pub fn with_layout<T: Element>(data: &'a mut [T], origin: usize, layout: Layout) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice_mut(data), T::DTYPE, origin, layout)
+    }
+
+    /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
+    pub fn from_bytes(bytes: &'a mut [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
+        ensure!(
+            !layout.may_alias(),
+            "an output's elements must not overlap, but shape {:?} has strides {:?}",
+            layout.shape(),
+            layout.strides()
+        );
+        let range = spanned(bytes, dtype, origin, &layout)?;
+        Ok(Self { bytes: &mut bytes[range], dtype, layout })
+    }
+
+    /// The bytes from the lowest element to the highest.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.bytes
+    }
+
+    /// [`bytes_mut`](Self::bytes_mut) as elements.
+    pub fn elements_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.expect_dtype(T::DTYPE)?;
+        Ok(bytemuck::try_cast_slice_mut(self.bytes).unwrap_or_default())
+    }
+
+    /// Writes the elements in row-major order.
+    pub fn assign<T: Element>(&mut self, values: impl IntoIterator<Item = T>) -> Result<()> {
+        let (origin, layout) = (self.origin(), self.layout.clone());
+        let elements = self.elements_mut()?;
+        for (offset, value) in layout.offsets().zip(values) {
+            elements[origin.wrapping_add_signed(offset)] = value;
+        }
+        Ok(())
+    }
+
+    /// The same elements, to read.
+    pub fn view(&self) -> View<'_> {
+        View { bytes: self.bytes, dtype: self.dtype, layout: self.layout.clone() }
+    }
+}
+
+impl<Bytes> std::fmt::Debug for Strided<Bytes> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.layout)
+    }
+}
+
+fn exactly(len: usize, shape: &[usize]) -> Result<Layout> {
+    let layout = Layout::contiguous(shape)?;
+    ensure!(layout.len() == len, "shape {shape:?} needs {} elements, but the buffer has {len}", layout.len());
+    Ok(layout)
+}
+
+fn spanned(bytes: &[u8], dtype: DType, origin: usize, layout: &Layout) -> Result<Range<usize>> {
+    let (span, size) = (layout.span(), dtype.size());
+    if span.is_empty() {
+        return Ok(0..0);
+    }
+    ensure!(bytes.as_ptr().addr().is_multiple_of(size), "{dtype} data must start at a multiple of {size} bytes");
+    let len = bytes.len() / size;
+    match (origin.checked_add_signed(span.start), origin.checked_add_signed(span.end)) {
+        (Some(start), Some(end)) if end <= len => Ok(start * size..end * size),
+        _ => Err(Error::Invalid(format!(
+            "shape {:?} with strides {:?} from element {origin} leaves a buffer of {len} elements",
+            layout.shape(),
+            layout.strides()
+        ))),
+    }
+}

@@ -1,0 +1,10 @@
+//! The CPU as a tile machine: cores are tiles, L2 is tile memory, and traffic beyond L2 is the exchange.
+
+pub mod conv;
+mod machine;
+mod options;
+pub mod threads;
+
+pub use machine::Machine;
+pub use options::Options;
+pub use tilewright_vector::Isa;

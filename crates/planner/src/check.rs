@@ -1,0 +1,1 @@
+//! An independent check that a plan does its job.

@@ -1,0 +1,63 @@
+//! AVX2 with FMA and F16C: 16 registers of 8 lanes.
+
+use std::arch::x86_64::*;
+
+use crate::{Kernel, Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(__m256);
+
+impl Avx2 {
+    pub(crate) fn detected() -> bool {
+        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+    }
+
+    intrinsics! {
+        fn swap_middle_quarters(self) -> Self =
+            Self(_mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(self.0))));
+    }
+}
+
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps);
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+    type Mask = __m256i;
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn enter<K: Kernel>(args: &K::Args) -> K::Output {
+        // SAFETY: the caller vouches for the instruction set and the arguments.
+        unsafe { K::run::<Self>(args) }
+    }
+
+    intrinsics! {
+        #[unsafe] fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        #[unsafe] fn first(count: usize) -> __m256i =
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count.min(8) as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        #[unsafe] fn load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
+        #[unsafe] fn load_masked(from: *const f32, mask: __m256i) -> Self = Self(_mm256_maskload_ps(from, mask));
+        #[unsafe] fn store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
+        #[unsafe] fn store_masked(self, to: *mut f32, mask: __m256i) = _mm256_maskstore_ps(to, mask, self.0);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
+        fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
+            Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)));
+        fn less_bits(self, other: Self) -> u32 = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) as u32;
+        fn sum(self) -> f32 = {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        };
+        fn zip(self, other: Self) -> (Self, Self) = {
+            let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
+        };
+        fn unzip(self, other: Self) -> (Self, Self) = (
+            Self(_mm256_shuffle_ps::<0b10_00_10_00>(self.0, other.0)).swap_middle_quarters(),
+            Self(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, other.0)).swap_middle_quarters(),
+        );
+    }
+}

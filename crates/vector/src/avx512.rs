@@ -1,0 +1,61 @@
+//! AVX-512: 32 registers of 16 lanes.
+
+use std::arch::x86_64::*;
+
+use crate::{Kernel, Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(__m512);
+
+impl Avx512 {
+    pub(crate) fn detected() -> bool {
+        is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl")
+    }
+
+    intrinsics! {
+        fn pick(self, other: Self, lanes: [i32; 16]) -> Self =
+            Self(_mm512_permutex2var_ps(self.0, _mm512_loadu_si512(lanes.as_ptr().cast()), other.0));
+    }
+}
+
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps);
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    type Mask = __mmask16;
+
+    #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl")]
+    unsafe fn enter<K: Kernel>(args: &K::Args) -> K::Output {
+        // SAFETY: the caller vouches for the instruction set and the arguments.
+        unsafe { K::run::<Self>(args) }
+    }
+
+    intrinsics! {
+        #[unsafe] fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        #[unsafe] fn first(count: usize) -> __mmask16 = ((1u32 << count.min(16)) - 1) as __mmask16;
+        #[unsafe] fn load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
+        #[unsafe] fn load_masked(from: *const f32, mask: __mmask16) -> Self = Self(_mm512_maskz_loadu_ps(mask, from));
+        #[unsafe] fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
+        #[unsafe] fn store_masked(self, to: *mut f32, mask: __mmask16) = _mm512_mask_storeu_ps(to, mask, self.0);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        fn abs(self) -> Self = Self(_mm512_abs_ps(self.0));
+        fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
+            Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0), otherwise.0, then.0));
+        fn less_bits(self, other: Self) -> u32 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0).into();
+        fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
+        fn zip(self, other: Self) -> (Self, Self) = (
+            self.pick(other, [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]),
+            self.pick(other, [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31]),
+        );
+        fn unzip(self, other: Self) -> (Self, Self) = (
+            self.pick(other, [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]),
+            self.pick(other, [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31]),
+        );
+    }
+}

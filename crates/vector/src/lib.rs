@@ -1,0 +1,129 @@
+//! A thin layer over vector instructions, so that each kernel is written once.
+//!
+//! A [`Kernel`] is generic over a [`Vector`]. [`Vector::enter`] compiles it for one instruction set, and [`Isa`] picks
+//! the set at run time.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod plain;
+
+use std::ops::{Add, Mul, Sub};
+
+pub use isa::{Isa, Supported, WithVector};
+pub use plain::Plain;
+
+/// The most lanes that any instruction set has.
+pub const MAX_LANES: usize = 16;
+
+/// Code to compile once for each instruction set.
+pub trait Kernel {
+    /// What it works on.
+    type Args;
+    /// What it returns.
+    type Output;
+
+    /// The body. Mark it `#[inline(always)]`, with everything that it calls, or it loses the instruction set.
+    ///
+    /// # Safety
+    /// The processor has `V`'s instructions, and the kernel's own conditions on `args` hold.
+    unsafe fn run<V: Vector>(args: &Self::Args) -> Self::Output;
+}
+
+/// A register of `f32` lanes.
+///
+/// # Safety of the methods
+/// Making a vector or a mask is unsafe, and needs a processor with this type's instructions; holding one proves that,
+/// so arithmetic is safe. Loads and stores also need the lanes that they touch to be valid, but no alignment.
+#[allow(clippy::missing_safety_doc)]
+pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + 'static {
+    /// Lanes in a vector; a power of two.
+    const LANES: usize;
+    /// Vector registers in the instruction set.
+    const REGISTERS: usize;
+    /// Selects the first few lanes.
+    type Mask: Copy;
+
+    /// Runs a kernel with this type's instructions enabled.
+    unsafe fn enter<K: Kernel>(args: &K::Args) -> K::Output;
+
+    /// The same value in every lane.
+    unsafe fn splat(value: f32) -> Self;
+    /// The first `count` lanes, at most all of them.
+    unsafe fn first(count: usize) -> Self::Mask;
+    /// Reads every lane.
+    unsafe fn load(from: *const f32) -> Self;
+    /// Reads the masked lanes alone; the others are zero.
+    unsafe fn load_masked(from: *const f32, mask: Self::Mask) -> Self;
+    /// Writes every lane.
+    unsafe fn store(self, to: *mut f32);
+    /// Writes the masked lanes alone.
+    unsafe fn store_masked(self, to: *mut f32, mask: Self::Mask);
+
+    /// `self * factor + addend`, fused where the instruction set can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The magnitude.
+    fn abs(self) -> Self;
+    /// The larger; `other` if either is NaN.
+    fn max(self, other: Self) -> Self;
+    /// The smaller; `other` if either is NaN.
+    fn min(self, other: Self) -> Self;
+    /// `then` where `self < other`, else `otherwise`.
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// Bit `n` is set if lane `n` of `self` is less than that of `other`.
+    fn less_bits(self, other: Self) -> u32;
+    /// The sum of the lanes.
+    fn sum(self) -> f32;
+    /// The lanes of both in turn: the first halves, then the second halves.
+    fn zip(self, other: Self) -> (Self, Self);
+    /// The even lanes of both, then the odd lanes. Undoes [`zip`](Self::zip).
+    fn unzip(self, other: Self) -> (Self, Self);
+}
+
+/// Asks for a cache line ahead of its use. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Defines methods from one expression of intrinsics each.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($($(#[$safety:ident])? fn $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        $($safety)? fn $name($($parameters)*) $(-> $result)? {
+            // SAFETY: a safe method holds a vector, which proves the instruction set; an unsafe one has the caller's
+            // word for that and for its pointers.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Implements `+`, `-` and `*` on a wrapped register.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            crate::intrinsics! { fn $method(self, other: Self) -> Self = Self($intrinsic(self.0, other.0)); }
+        }
+    )*};
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use {intrinsics, operators};
