@@ -12,6 +12,17 @@ pub enum DType {
 }
 
 impl DType {
+    /// Every format.
+    pub const ALL: [Self; 2] = [Self::F64, Self::F32];
+
+    /// NumPy's name for the format.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::F64 => "float64",
+            Self::F32 => "float32",
+        }
+    }
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {
@@ -23,9 +34,17 @@ impl DType {
 
 impl std::fmt::Display for DType {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::F64 => "float64",
-            Self::F32 => "float32",
+        f.write_str(self.name())
+    }
+}
+
+impl std::str::FromStr for DType {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        let name = if name == "float" { "float32" } else { name };
+        Self::ALL.into_iter().find(|dtype| dtype.name() == name).ok_or_else(|| {
+            crate::Error::UnsupportedType(format!("{name} is not one of {}", Self::ALL.map(Self::name).join(", ")))
         })
     }
 }
