@@ -3,8 +3,10 @@
 pub mod conv;
 mod machine;
 mod options;
+mod peak;
 pub mod threads;
 
 pub use machine::Machine;
 pub use options::Options;
+pub use peak::measure_peak_gflops;
 pub use tilewright_vector::Isa;

@@ -48,7 +48,8 @@ fn sweep(what: &str, sizes: &[usize], regions: &[&Region], at: &mut Vec<usize>) 
         ensure!(regions.len() == 1, "the {what} at {at:?} is covered {} times, not once", regions.len());
         return Ok(());
     };
-    let edges: BTreeSet<usize> = regions.iter().flat_map(|region| [region[axis].start, region[axis].end]).chain([0]).collect();
+    let edges: BTreeSet<usize> =
+        regions.iter().flat_map(|region| [region[axis].start, region[axis].end]).chain([0]).collect();
     for &edge in edges.range(..size) {
         let inside: Vec<&Region> = regions.iter().copied().filter(|region| region[axis].contains(&edge)).collect();
         at.push(edge);

@@ -34,6 +34,16 @@ impl Isa {
     /// Every instruction set, widest first.
     pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Plain];
 
+    /// The name in job files and in `TILEWRIGHT_ISA`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Avx512 => "avx512",
+            Self::Avx2 => "avx2",
+            Self::Neon => "neon",
+            Self::Plain => "plain",
+        }
+    }
+
     /// Lanes of `f32` in a vector.
     pub const fn lanes(self) -> usize {
         match self {
