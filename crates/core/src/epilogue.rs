@@ -45,3 +45,20 @@ impl Activation {
         }
     }
 }
+
+impl std::str::FromStr for Activation {
+    type Err = crate::Error;
+
+    /// `relu`, `relu6`, `leaky_relu` with a slope of 0.01, or `leaky_relu:SLOPE`.
+    fn from_str(text: &str) -> crate::Result<Self> {
+        let slope = || text.strip_prefix("leaky_relu:")?.parse().ok().filter(|slope: &f32| slope.is_finite());
+        match text {
+            "relu" => Ok(Self::Relu),
+            "relu6" => Ok(Self::Relu6),
+            "leaky_relu" => Ok(Self::LeakyRelu(0.01)),
+            _ => slope().map(Self::LeakyRelu).ok_or_else(|| {
+                crate::Error::Invalid(format!("activation is {text:?}; it must be relu, relu6 or leaky_relu[:SLOPE]"))
+            }),
+        }
+    }
+}

@@ -79,6 +79,11 @@ impl<'a> View<'a> {
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
         Ok(Self { bytes: &bytes[spanned(bytes, dtype, origin, &layout)?], dtype, layout })
     }
+
+    /// [`bytes`](Self::bytes), for as long as the tensor is borrowed.
+    pub fn into_bytes(self) -> &'a [u8] {
+        self.bytes
+    }
 }
 
 impl<'a> ViewMut<'a> {

@@ -1,0 +1,43 @@
+//! `tilewright plan`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+use tilewright_report::printable;
+
+use crate::arguments::use_tuning;
+use crate::jobs::{JobArgs, name, plan_all};
+use crate::output::Output;
+
+/// Explain each job's plan without running it: its choices, the estimate's terms and the runners-up
+#[derive(Args)]
+#[command(after_help = "Examples:
+  tilewright plan --input 1,64,56,56 --weights 64,64,3,3 --padding 1
+  tilewright plan jobs.jsonl --memory-limit 64KiB --json")]
+pub struct Plan {
+    /// Prefer the plans in this tuning file
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<PathBuf>,
+    #[command(flatten)]
+    jobs: JobArgs,
+}
+
+impl Plan {
+    pub fn execute(self, output: Output) -> Result<()> {
+        let jobs = self.jobs.jobs()?;
+        use_tuning(self.tuning.as_deref())?;
+        let (mut data, mut text) = (Vec::new(), String::new());
+        for (job, plan) in jobs.iter().zip(plan_all(&jobs)?) {
+            if output.json {
+                let mut object = plan.to_json();
+                object["name"] = Value::from(name(job));
+                data.push(object);
+            } else {
+                text += &format!("{}\n{plan}constraints: {}\n\n", printable(&name(job)), plan.constraints());
+            }
+        }
+        output.print(&data, text)
+    }
+}

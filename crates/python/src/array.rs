@@ -1,0 +1,262 @@
+//! Python's arrays as views, without copying.
+//!
+//! An operator borrows each [`Input`], then takes the caller's `out` or allocates an [`Output`], runs, and finishes.
+
+use std::ops::Range;
+use std::ptr;
+
+use dlpark::python::ImportedDlpack;
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::intern;
+use pyo3::prelude::*;
+use tilewright::{DType, Dims, Error, Layout, View, ViewMut};
+
+use crate::error::{Result, value_error};
+use crate::{dlpack, dtype};
+
+const CACHE_LINE: usize = 64;
+
+/// Keeps an array's memory alive.
+enum Owner<'py> {
+    NumPy(Bound<'py, PyAny>),
+    Foreign { object: Bound<'py, PyAny>, _loan: ImportedDlpack },
+}
+
+impl<'py> Owner<'py> {
+    fn object(&self) -> &Bound<'py, PyAny> {
+        let (Self::NumPy(object) | Self::Foreign { object, .. }) = self;
+        object
+    }
+}
+
+/// An array's memory, as its owner describes it.
+struct Memory<'py> {
+    /// The element at index zero.
+    data: *mut u8,
+    dtype: DType,
+    layout: Layout,
+    writable: bool,
+    owner: Owner<'py>,
+}
+
+impl<'py> Memory<'py> {
+    /// None for a NumPy array whose elements are byte-swapped or not aligned.
+    #[inline(always)]
+    fn of(name: &str, object: &Bound<'py, PyAny>) -> Result<Option<Self>> {
+        let Ok(array) = object.cast::<PyUntypedArray>() else {
+            let dlpack::Loan { data, dtype, layout, writable, keeper } = dlpack::borrow(name, object)?;
+            let owner = Owner::Foreign { object: object.clone(), _loan: keeper };
+            return Ok(Some(Self { data, dtype, layout, writable, owner }));
+        };
+        let descr = array.dtype();
+        let dtype = match dtype::known(&descr) {
+            Some(dtype) => dtype,
+            None if descr.is_native_byteorder() == Some(false) => return dtype::of(name, &descr).map(|_| None),
+            None => dtype::of(name, &descr)?,
+        };
+        // SAFETY: the object is a NumPy array, and we hold a reference to it.
+        let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+        let (shape, shift) = (array.shape(), dtype.size().trailing_zeros());
+        let (mut strides, mut low_bits) = (Dims::from_slice(array.strides()), fields.data.addr());
+        for (stride, &size) in strides.iter_mut().zip(shape) {
+            low_bits |= if size > 1 { *stride as usize } else { 0 };
+            *stride >>= shift;
+        }
+        if low_bits.trailing_zeros() < shift && !shape.contains(&0) {
+            return Ok(None);
+        }
+        let (layout, writable) = (Layout::new(shape, &strides)?, fields.flags & NPY_ARRAY_WRITEABLE != 0);
+        Ok(Some(Self { data: fields.data.cast(), dtype, layout, writable, owner: Owner::NumPy(object.clone()) }))
+    }
+
+    /// The bytes from the lowest element to the highest, and how many elements precede the one at index zero.
+    #[inline(always)]
+    fn extent(&self) -> (*mut [u8], usize) {
+        let (span, size) = (self.layout.span(), self.dtype.size());
+        let start =
+            if span.is_empty() { ptr::dangling_mut() } else { self.data.wrapping_offset(span.start * size as isize) };
+        (ptr::slice_from_raw_parts_mut(start, span.len() * size), span.start.unsigned_abs())
+    }
+}
+
+/// An array to read.
+pub struct Input<'py> {
+    name: &'static str,
+    /// Lives as long as the owner, not for all of `'py`.
+    view: View<'py>,
+    owner: Owner<'py>,
+}
+
+impl<'py> Input<'py> {
+    /// Borrows the argument called `name`. Only a byte-swapped or unaligned array is copied.
+    #[inline(always)]
+    pub fn new(name: &'static str, object: &Bound<'py, PyAny>) -> Result<Self> {
+        let Some(memory) = Memory::of(name, object)? else { return Self::copy(name, object) };
+        let (bytes, origin) = memory.extent();
+        // SAFETY: an array's elements lie in one allocation, which `owner` keeps alive for as long as `view()` lends
+        // it. We write to it nowhere, as `Output::given` refuses overlap; as with NumPy's own functions, other threads
+        // must leave it alone during the call.
+        let view = View::from_bytes(unsafe { &*bytes }, memory.dtype, origin, memory.layout)?;
+        Ok(Self { name, view, owner: memory.owner })
+    }
+
+    /// Borrows an argument that may be `None`.
+    #[inline(always)]
+    pub fn optional(name: &'static str, object: Option<&Bound<'py, PyAny>>) -> Result<Option<Self>> {
+        object.map(|object| Self::new(name, object)).transpose()
+    }
+
+    #[cold]
+    fn copy(name: &'static str, object: &Bound<'py, PyAny>) -> Result<Self> {
+        let py = object.py();
+        let native = object.getattr(intern!(py, "dtype"))?.call_method1(intern!(py, "newbyteorder"), ("=",))?;
+        Self::new(name, &py.import("numpy")?.call_method1(intern!(py, "array"), (object, native))?)
+    }
+
+    pub fn view(&self) -> &View<'_> {
+        &self.view
+    }
+}
+
+/// An array to write.
+pub struct Output<'py> {
+    /// Lives as long as the owner, not for all of `'py`.
+    view: ViewMut<'py>,
+    owner: Owner<'py>,
+    /// The foreign array whose library a new result belongs in.
+    example: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Output<'py> {
+    /// Borrows the caller's `out`, which must lie clear of every input.
+    #[inline(always)]
+    pub fn given(out: &Bound<'py, PyAny>, inputs: &[Option<&Input>]) -> Result<Self> {
+        let Some(memory) = Memory::of("out", out)? else {
+            return Err(value_error("out must be aligned and in native byte order".into()));
+        };
+        if !memory.writable {
+            return Err(value_error("out is read-only".into()));
+        }
+        let written = addresses(memory.extent().0);
+        let overlaps = |input: &&&Input| {
+            let read = addresses(input.view.bytes());
+            read.start.max(written.start) < read.end.min(written.end)
+        };
+        if let Some(input) = inputs.iter().flatten().find(overlaps) {
+            return Err(value_error(format!(
+                "out overlaps the memory that {} spans; give a separate array",
+                input.name
+            )));
+        }
+        Self::new(memory, None)
+    }
+
+    /// A new array with a dense layout that starts on a cache line, to be returned in the library that `like` is from.
+    pub fn allocate(dtype: DType, layout: Layout, like: &Input<'py>) -> Result<Self> {
+        let (py, size) = (like.owner.object().py(), dtype.size());
+        let (len, slack) = (layout.len(), CACHE_LINE / size);
+        // NumPy's own allocator, for its huge pages and so that tracemalloc sees the result.
+        // SAFETY: without data, NumPy allocates its own.
+        let (buffer, start) =
+            unsafe { new_array(py, dtype, &[len + slack], None) }.map_err(|_| Error::OutOfMemory(len * size))?;
+        let data = start.wrapping_add(start.addr().wrapping_neg() % CACHE_LINE);
+        let strides = byte_strides(&layout, size);
+        // SAFETY: a dense layout spans `len` elements, which the buffer has after `data`, and the array takes over our
+        // reference to the buffer.
+        let array = unsafe {
+            let (array, _) = new_array(py, dtype, layout.shape(), Some((&strides, data)))?;
+            PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), buffer.into_ptr());
+            array
+        };
+        let example = matches!(like.owner, Owner::Foreign { .. }).then(|| like.owner.object().clone());
+        Self::new(Memory { data, dtype, layout, writable: true, owner: Owner::NumPy(array) }, example)
+    }
+
+    #[inline(always)]
+    fn new(memory: Memory<'py>, example: Option<Bound<'py, PyAny>>) -> Result<Self> {
+        let (bytes, origin) = memory.extent();
+        // SAFETY: as in `Input::new`; both callers have made sure that it is writable and shared with no input.
+        let view = ViewMut::from_bytes(unsafe { &mut *bytes }, memory.dtype, origin, memory.layout)?;
+        Ok(Self { view, owner: memory.owner, example })
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.view.dtype()
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.view.layout()
+    }
+
+    /// Has `work` fill the array, and returns it. Other Python threads run meanwhile, unless the work is expected to
+    /// take so few `seconds` that waiting to get the interpreter back would cost more.
+    #[inline(always)]
+    pub fn fill(
+        mut self,
+        seconds: Option<f64>,
+        work: impl FnOnce(&mut ViewMut) -> tilewright::Result<()> + Send,
+    ) -> Result<Bound<'py, PyAny>> {
+        let (object, view) = (self.owner.object(), &mut self.view);
+        match seconds {
+            Some(seconds) if seconds < 5e-6 => work(view)?,
+            _ => object.py().detach(|| work(view))?,
+        }
+        match &self.example {
+            Some(example) => Ok(dlpack::convert_like(object, example)?),
+            None => Ok(object.clone()),
+        }
+    }
+}
+
+fn addresses(bytes: *const [u8]) -> Range<usize> {
+    bytes.addr()..bytes.addr() + bytes.len()
+}
+
+/// A layout gives short axes a stride of 0, which other libraries take for broadcasting; they get a dense one.
+fn byte_strides(layout: &Layout, size: usize) -> Dims<isize> {
+    let mut strides = Dims::from_slice(layout.strides());
+    let mut step = 1;
+    for (stride, &length) in strides.iter_mut().zip(layout.shape()).rev() {
+        let own = if length > 1 { *stride } else { step };
+        step = step.max(own * length as isize);
+        *stride = own * size as isize;
+    }
+    strides
+}
+
+/// A writable NumPy array and the address of its data.
+///
+/// # Safety
+/// If strides and data are given, they describe memory that outlives the array.
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    over: Option<(&[isize], *mut u8)>,
+) -> PyResult<(Bound<'py, PyAny>, *mut u8)> {
+    let descr = dtype::descriptor(py, dtype)?.clone().into_dtype_ptr();
+    let (strides, data, flags) = match over {
+        Some((strides, data)) => (strides.as_ptr().cast_mut(), data, NPY_ARRAY_WRITEABLE),
+        None => (ptr::null_mut(), ptr::null_mut(), 0),
+    };
+    // SAFETY: NumPy takes over the descriptor and only reads the shape and strides, whose sizes fit an `isize`.
+    unsafe {
+        let (kind, dims) = (npyffi::get_type_object(py, NpyTypes::PyArray_Type), shape.as_ptr().cast_mut().cast());
+        let rank = shape.len() as _;
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            kind,
+            descr,
+            rank,
+            dims,
+            strides,
+            data.cast(),
+            flags,
+            ptr::null_mut(),
+        );
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        let data = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data.cast();
+        Ok((array, data))
+    }
+}

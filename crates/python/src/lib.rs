@@ -1,0 +1,29 @@
+//! The extension module behind the `tilewright` Python package: arrays and arguments in, calls to the Rust API out.
+
+mod arguments;
+mod array;
+mod conv;
+mod dlpack;
+mod dtype;
+mod error;
+mod params;
+mod plan;
+mod settings;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::conv::{Conv, PackedWeights, conv, conv_transpose, pack};
+    #[pymodule_export]
+    use crate::params::ConvParams;
+    #[pymodule_export]
+    use crate::plan::{Plan, plan};
+    #[pymodule_export]
+    use crate::settings::{
+        cache_info, clear_cache, clear_tuning, describe_target, load_tuning, set_cache_limit, time_plans, tune,
+    };
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

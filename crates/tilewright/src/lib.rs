@@ -1,0 +1,43 @@
+//! Tensor operators, each planned for the machine that runs it.
+//!
+//! Tensors are `(batch, channels, *spatial)` and weights `(out, in / groups, *kernel)`, with any strides.
+//!
+//! ```
+//! use tilewright::{Epilogue, Geometry, Padding, View, conv};
+//!
+//! let x = View::new(&[1.0f32, 2.0, 3.0], &[1, 1, 3])?;
+//! let w = View::new(&[1.0f32, 10.0], &[1, 1, 2])?;
+//! let geometry = Geometry { padding: Padding::Same, ..Geometry::default() };
+//! let y = conv(&x, &w, &geometry, &Epilogue::default())?;
+//! assert_eq!(y.view().to_vec::<f32>()?, [21.0, 32.0, 3.0]);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+//!
+//! [`Conv`] adds gradients, packed weights, outputs of the caller's own and a [`Target`] with its options. A [`Job`]
+//! is planned without data.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+pub mod cache;
+mod conv;
+mod host;
+mod job;
+mod json;
+mod plan;
+mod target;
+pub mod trial;
+pub mod tuning;
+
+pub use conv::{Conv, Operands, Weights, conv, conv_transpose};
+pub use host::HostPlan;
+pub use job::Job;
+pub use plan::Plan;
+pub use target::Target;
+pub use tilewright_core::conv::{Axis, Geometry, OperandStage, OutputStage, Padding, Role};
+pub use tilewright_core::{
+    Activation, ConvParams, DType, Dims, Element, Epilogue, Error, Layout, MemoryOrder, Pass, Result, Tensor, View,
+    ViewMut,
+};
+pub use tilewright_cpu::conv::{Constraints, PackedWeights};
+pub use tilewright_cpu::{Isa, Machine, Options, measure_peak_gflops};
+pub use tilewright_planner::{Explanation, Unit};
