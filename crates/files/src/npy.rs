@@ -56,5 +56,5 @@ fn dtype(stored: &TypeStr) -> io::Result<DType> {
         TypeChar::Bool => "bool".into(),
         _ => stored.to_string(),
     };
-    name.parse().map_err(|error| invalid(format!("its type {error}")))
+    name.parse().map_err(invalid)
 }

@@ -93,7 +93,7 @@ pub(crate) fn write_metadata(file: &mut impl Write, header: &Metadata) -> io::Re
 pub(crate) fn dtype(stored: Dtype) -> io::Result<DType> {
     let name =
         DTYPE_NAMES.iter().find(|pair| pair.0 == stored).map_or_else(|| stored.to_string(), |pair| pair.1.into());
-    name.parse().map_err(|error| invalid(format!("its type {error}")))
+    name.parse().map_err(invalid)
 }
 
 pub(crate) fn stored_type(dtype: DType) -> io::Result<Dtype> {

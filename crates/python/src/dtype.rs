@@ -52,5 +52,5 @@ pub fn argument(name: &str, value: &Bound<PyAny>) -> Result<DType> {
 }
 
 pub fn named(argument: &str, name: &str) -> Result<DType> {
-    name.parse().map_err(|error| type_error(format!("{argument}: the type {error}")))
+    name.parse().map_err(|error| type_error(format!("{argument}: {error}")))
 }
