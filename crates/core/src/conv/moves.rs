@@ -1,0 +1,84 @@
+//! Rearrangements of a dense array, as data.
+
+/// One rearrangement of a row-major array. A list of them takes a tensor from one layer's form to another's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// `[_, rows, columns, inner]` becomes `[_, columns, rows, inner]`.
+    Transpose {
+        /// The outer of the two axes.
+        rows: usize,
+        /// The inner of the two axes.
+        columns: usize,
+        /// Elements that move together.
+        inner: usize,
+    },
+    /// `[outer, len, inner]` becomes `[outer, picks.len(), inner]`.
+    Select {
+        /// The axes before the one picked from.
+        outer: usize,
+        /// The length of the axis picked from.
+        len: usize,
+        /// Elements that move together.
+        inner: usize,
+        /// Where each new entry comes from; `None` is a zero.
+        picks: Vec<Option<usize>>,
+    },
+}
+
+impl Move {
+    /// Cuts an axis to `new_len`, or fills it up to that with zeros.
+    pub fn resize([outer, len, inner]: [usize; 3], new_len: usize) -> Self {
+        Self::Select { outer, len, inner, picks: (0..new_len).map(|at| (at < len).then_some(at)).collect() }
+    }
+
+    /// `[_, first, middle, last]` becomes `[_, last, middle, first]`.
+    pub fn exchange_ends(first: usize, middle: usize, last: usize) -> Vec<Self> {
+        vec![
+            Self::Transpose { rows: first, columns: middle * last, inner: 1 },
+            Self::Transpose { rows: middle, columns: last, inner: first },
+        ]
+    }
+
+    /// The array after all the moves.
+    ///
+    /// # Panics
+    /// If the array is not of the size that the moves were made for.
+    pub fn apply_all<T: Copy>(moves: &[Self], data: Vec<T>, zero: T) -> Vec<T> {
+        moves.iter().filter(|step| !step.is_identity()).fold(data, |data, step| step.apply(&data, zero))
+    }
+
+    /// Whether every element stays where it is.
+    pub fn is_identity(&self) -> bool {
+        match self {
+            Self::Transpose { rows, columns, inner } => *rows <= 1 || *columns <= 1 || *inner == 0,
+            Self::Select { len, picks, .. } => picks.iter().copied().eq((0..*len).map(Some)),
+        }
+    }
+
+    fn apply<T: Copy>(&self, data: &[T], zero: T) -> Vec<T> {
+        let mut moved = Vec::with_capacity(data.len());
+        match *self {
+            Self::Transpose { rows, columns, inner } => {
+                for matrix in data.chunks_exact(rows * columns * inner) {
+                    for column in (0..columns).map(|column| &matrix[column * inner..]) {
+                        match inner {
+                            1 => moved.extend(column.iter().step_by(columns)),
+                            _ => column.chunks(columns * inner).for_each(|row| moved.extend(&row[..inner])),
+                        }
+                    }
+                }
+            }
+            Self::Select { outer, len, inner, ref picks } => {
+                for slab in (0..outer).map(|slab| &data[slab * len * inner..]) {
+                    for pick in picks {
+                        match pick {
+                            Some(at) => moved.extend(&slab[at * inner..][..inner]),
+                            None => moved.resize(moved.len() + inner, zero),
+                        }
+                    }
+                }
+            }
+        }
+        moved
+    }
+}
