@@ -107,7 +107,14 @@ impl DType {
         self.is_fp8() || matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether `f32` holds every value exactly.
+    #[inline]
+    pub const fn fits_f32(self) -> bool {
+        self.size() <= 2 || matches!(self, Self::F32)
+    }
+
     /// The least and greatest values of an integer format. `Bool` is not one.
+    #[inline]
     pub const fn integer_range(self) -> Option<(i128, i128)> {
         let values = 1 << (8 * self.size());
         match self {

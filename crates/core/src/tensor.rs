@@ -1,23 +1,23 @@
 //! Owned tensors.
 
-use crate::{DType, Element, Error, Layout, MemoryOrder, Result, View, ViewMut};
+use crate::{DType, Element, Error, Format, Layout, MemoryOrder, Result, View, ViewMut};
 
 const CACHE_LINE: usize = 64;
 
 /// A dense tensor that owns its elements and starts on a cache line.
 pub struct Tensor {
     storage: Vec<u8>,
-    dtype: DType,
+    format: Format,
     layout: Layout,
 }
 
 impl Tensor {
     /// A tensor of zeros, or an error if the system has no room for it.
-    pub fn zeros(dtype: DType, shape: &[usize], order: MemoryOrder) -> Result<Self> {
-        let layout = Layout::dense(shape, order)?;
-        let bytes = layout.len() * dtype.size();
+    pub fn zeros(format: impl Into<Format>, shape: &[usize], order: MemoryOrder) -> Result<Self> {
+        let (format, layout) = (format.into(), Layout::dense(shape, order)?);
+        let bytes = layout.len() * format.dtype().size();
         let storage = bytemuck::try_zeroed_vec(bytes + CACHE_LINE).map_err(|()| Error::OutOfMemory(bytes))?;
-        Ok(Self { storage, dtype, layout })
+        Ok(Self { storage, format, layout })
     }
 
     /// A row-major copy of a slice.
@@ -30,7 +30,12 @@ impl Tensor {
 
     /// The format of the elements.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.format.dtype()
+    }
+
+    /// The format with its FP8 scale.
+    pub fn format(&self) -> Format {
+        self.format
     }
 
     /// The shape and strides.
@@ -45,14 +50,16 @@ impl Tensor {
 
     /// The elements, to read.
     pub fn view(&self) -> View<'_> {
-        View::from_bytes(&self.storage[self.start()..], self.dtype, 0, self.layout.clone())
+        View::from_bytes(&self.storage[self.start()..], self.dtype(), 0, self.layout.clone())
+            .and_then(|view| view.with_scale(self.format.scale()))
             .expect("sized for its layout")
     }
 
     /// The elements, to write.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         let start = self.start();
-        ViewMut::from_bytes(&mut self.storage[start..], self.dtype, 0, self.layout.clone())
+        ViewMut::from_bytes(&mut self.storage[start..], self.format.dtype(), 0, self.layout.clone())
+            .and_then(|view| view.with_scale(self.format.scale()))
             .expect("sized for its layout")
     }
 
@@ -64,7 +71,7 @@ impl Tensor {
 impl Clone for Tensor {
     fn clone(&self) -> Self {
         // A copy of the storage would start elsewhere in a cache line.
-        let mut copy = Self { storage: vec![0; self.storage.len()], dtype: self.dtype, layout: self.layout.clone() };
+        let mut copy = Self { storage: vec![0; self.storage.len()], format: self.format, layout: self.layout.clone() };
         copy.view_mut().bytes_mut().copy_from_slice(self.view().bytes());
         copy
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{DType, Element, Error, Layout, Result, ensure};
+use crate::{Cast, DType, Element, Error, Format, Layout, Result, Scalar, ensure};
 
 /// A tensor to read.
 pub type View<'a> = Strided<&'a [u8]>;
@@ -14,14 +14,24 @@ pub type ViewMut<'a> = Strided<&'a mut [u8]>;
 #[derive(Clone)]
 pub struct Strided<Bytes> {
     bytes: Bytes,
-    dtype: DType,
+    format: Format,
     layout: Layout,
 }
 
 impl<Bytes: AsRef<[u8]>> Strided<Bytes> {
     /// The format of the elements.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.format.dtype()
+    }
+
+    /// The format with its FP8 scale.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The same FP8 elements, with values of `2^scale` times what their bits say.
+    pub fn with_scale(self, scale: i32) -> Result<Self> {
+        Ok(Self { format: Format::new(self.dtype(), scale)?, ..self })
     }
 
     /// The shape and strides.
@@ -56,11 +66,21 @@ impl<Bytes: AsRef<[u8]>> Strided<Bytes> {
         Ok(self.layout.offsets().map(|offset| elements[origin.wrapping_add_signed(offset)]).collect())
     }
 
+    /// The values in row-major order, whatever the format. For references and checks: it is slow.
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> + '_ {
+        let (origin, size) = (self.origin(), self.dtype().size());
+        self.layout.offsets().map(move |offset| {
+            let mut bits = [0; 8];
+            bits[low_bytes(size)].copy_from_slice(&self.bytes()[origin.wrapping_add_signed(offset) * size..][..size]);
+            self.format.decode(u64::from_ne_bytes(bits))
+        })
+    }
+
     fn expect_dtype(&self, wanted: DType) -> Result<()> {
-        if self.dtype == wanted {
+        if self.dtype() == wanted {
             return Ok(());
         }
-        Err(Error::UnsupportedType(format!("the tensor holds {}, not {wanted}", self.dtype)))
+        Err(Error::UnsupportedType(format!("the tensor holds {}, not {wanted}", self.dtype())))
     }
 }
 
@@ -77,7 +97,7 @@ impl<'a> View<'a> {
 
     /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
-        Ok(Self { bytes: &bytes[spanned(bytes, dtype, origin, &layout)?], dtype, layout })
+        Ok(Self { bytes: &bytes[spanned(bytes, dtype, origin, &layout)?], format: dtype.into(), layout })
     }
 
     /// [`bytes`](Self::bytes), for as long as the tensor is borrowed.
@@ -107,7 +127,7 @@ impl<'a> ViewMut<'a> {
             layout.strides()
         );
         let range = spanned(bytes, dtype, origin, &layout)?;
-        Ok(Self { bytes: &mut bytes[range], dtype, layout })
+        Ok(Self { bytes: &mut bytes[range], format: dtype.into(), layout })
     }
 
     /// The bytes from the lowest element to the highest.
@@ -131,16 +151,30 @@ impl<'a> ViewMut<'a> {
         Ok(())
     }
 
+    /// Casts values to the format and writes them in row-major order. For references and checks: it is slow.
+    pub fn assign_scalars(&mut self, values: impl IntoIterator<Item = Scalar>, cast: &Cast) {
+        let (origin, size) = (self.origin(), self.dtype().size());
+        for ((offset, value), index) in self.layout.offsets().zip(values).zip(0..) {
+            let bits = cast.encode(value, self.format, index).to_ne_bytes();
+            self.bytes[origin.wrapping_add_signed(offset) * size..][..size].copy_from_slice(&bits[low_bytes(size)]);
+        }
+    }
+
     /// The same elements, to read.
     pub fn view(&self) -> View<'_> {
-        View { bytes: self.bytes, dtype: self.dtype, layout: self.layout.clone() }
+        View { bytes: self.bytes, format: self.format, layout: self.layout.clone() }
     }
 }
 
 impl<Bytes> std::fmt::Debug for Strided<Bytes> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {:?}", self.dtype, self.layout)
+        write!(f, "{} {:?}", self.format, self.layout)
     }
+}
+
+/// Where the low `size` bytes of a `u64` lie in memory.
+fn low_bytes(size: usize) -> Range<usize> {
+    if cfg!(target_endian = "little") { 0..size } else { 8 - size..8 }
 }
 
 fn exactly(len: usize, shape: &[usize]) -> Result<Layout> {

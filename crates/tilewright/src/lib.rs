@@ -35,8 +35,9 @@ pub use plan::Plan;
 pub use target::Target;
 pub use tilewright_core::conv::{Axis, Geometry, OperandStage, OutputStage, Padding, Role};
 pub use tilewright_core::{
-    Activation, ConvParams, DType, Dims, Element, Epilogue, Error, Layout, MemoryOrder, Pass, Result, Tensor, View,
-    ViewMut,
+    Activation, Bool, Cast, CastAccuracy, ConvParams, DType, Dims, E4M3, E5M2, Element, Epilogue, Error, F143, F152,
+    Format, Layout, MemoryOrder, Noise, Pass, ReduceOp, Reduction, Result, Rounding, Scalar, Tensor, Tolerance, View,
+    ViewMut, bf16, f16,
 };
 pub use tilewright_cpu::conv::{Constraints, PackedWeights};
 pub use tilewright_cpu::{Isa, Machine, Options, measure_peak_gflops};

@@ -1,8 +1,10 @@
 //! AVX2 with FMA and F16C: 16 registers of 8 lanes.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use crate::{Kernel, Vector, intrinsics, operators};
+use crate::bits::{read_some, write_some};
+use crate::{Bits, Kernel, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
@@ -13,12 +15,14 @@ impl Avx2 {
     }
 
     intrinsics! {
+        fn bits(self) -> __m256i = _mm256_castps_si256(self.0);
+        fn of(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
         fn swap_middle_quarters(self) -> Self =
             Self(_mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(self.0))));
     }
 }
 
-operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps);
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
 impl Vector for Avx2 {
     const LANES: usize = 8;
@@ -43,6 +47,9 @@ impl Vector for Avx2 {
         fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
         fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn if_nan(self, then: Self, otherwise: Self) -> Self =
+            Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)));
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)));
         fn less_bits(self, other: Self) -> u32 = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) as u32;
@@ -59,5 +66,36 @@ impl Vector for Avx2 {
             Self(_mm256_shuffle_ps::<0b10_00_10_00>(self.0, other.0)).swap_middle_quarters(),
             Self(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, other.0)).swap_middle_quarters(),
         );
+    }
+}
+
+impl Bits for Avx2 {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        fn or(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
+        fn add_bits(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
+        fn shift_left(self, count: u32) -> Self = Self::of(_mm256_sllv_epi32(self.bits(), _mm256_set1_epi32(count as i32)));
+        fn shift_right(self, count: u32) -> Self = Self::of(_mm256_srlv_epi32(self.bits(), _mm256_set1_epi32(count as i32)));
+        fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =
+            Self(_mm256_blendv_ps(otherwise.0, then.0, Self::of(_mm256_cmpgt_epi32(other.bits(), self.bits())).0));
+        #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
+            Self::of(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_ne_bytes(read_some(from, count)))));
+        #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =
+            Self::of(_mm256_cvtepu16_epi32(transmute::<[u16; 8], __m128i>(read_some(from, count))));
+        #[unsafe] fn load_f16(from: *const u16, count: usize) -> Self =
+            Self(_mm256_cvtph_ps(transmute::<[u16; 8], __m128i>(read_some(from, count))));
+        #[unsafe] fn store_u8(self, to: *mut u8, count: usize) = {
+            let bytes = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
+            let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            write_some(_mm_cvtsi128_si64(joined).to_ne_bytes(), to, count)
+        };
+        #[unsafe] fn store_u16(self, to: *mut u16, count: usize) = {
+            let halves = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi64x(0x0d0c_0908_0504_0100));
+            let joined = _mm256_castsi256_si128(Self::of(halves).swap_middle_quarters().bits());
+            write_some(transmute::<__m128i, [u16; 8]>(joined), to, count)
+        };
+        #[unsafe] fn store_f16(self, to: *mut u16, count: usize) =
+            write_some(transmute::<__m128i, [u16; 8]>(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)), to, count);
+        #[unsafe] fn store_streaming(self, to: *mut f32) = _mm256_stream_ps(to, self.0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use crate::{Kernel, Vector, intrinsics, operators};
+use crate::{Bits, Kernel, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(__m512);
@@ -16,12 +16,14 @@ impl Avx512 {
     }
 
     intrinsics! {
+        fn bits(self) -> __m512i = _mm512_castps_si512(self.0);
+        fn of(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
         fn pick(self, other: Self, lanes: [i32; 16]) -> Self =
             Self(_mm512_permutex2var_ps(self.0, _mm512_loadu_si512(lanes.as_ptr().cast()), other.0));
     }
 }
 
-operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps);
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 
 impl Vector for Avx512 {
     const LANES: usize = 16;
@@ -45,6 +47,9 @@ impl Vector for Avx512 {
         fn abs(self) -> Self = Self(_mm512_abs_ps(self.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
         fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn if_nan(self, then: Self, otherwise: Self) -> Self =
+            Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0), then.0, otherwise.0));
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0), otherwise.0, then.0));
         fn less_bits(self, other: Self) -> u32 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0).into();
@@ -57,5 +62,30 @@ impl Vector for Avx512 {
             self.pick(other, [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]),
             self.pick(other, [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31]),
         );
+    }
+}
+
+impl Bits for Avx512 {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = Self::of(_mm512_and_si512(self.bits(), other.bits()));
+        fn or(self, other: Self) -> Self = Self::of(_mm512_or_si512(self.bits(), other.bits()));
+        fn add_bits(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
+        fn shift_left(self, count: u32) -> Self = Self::of(_mm512_sllv_epi32(self.bits(), _mm512_set1_epi32(count as i32)));
+        fn shift_right(self, count: u32) -> Self = Self::of(_mm512_srlv_epi32(self.bits(), _mm512_set1_epi32(count as i32)));
+        fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =
+            Self(_mm512_mask_blend_ps(_mm512_cmplt_epi32_mask(self.bits(), other.bits()), otherwise.0, then.0));
+        #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
+            Self::of(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(Self::first(count), from.cast())));
+        #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =
+            Self::of(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(Self::first(count), from.cast())));
+        #[unsafe] fn load_f16(from: *const u16, count: usize) -> Self =
+            Self(_mm512_cvtph_ps(_mm256_maskz_loadu_epi16(Self::first(count), from.cast())));
+        #[unsafe] fn store_u8(self, to: *mut u8, count: usize) =
+            _mm_mask_storeu_epi8(to.cast(), Self::first(count), _mm512_cvtepi32_epi8(self.bits()));
+        #[unsafe] fn store_u16(self, to: *mut u16, count: usize) =
+            _mm256_mask_storeu_epi16(to.cast(), Self::first(count), _mm512_cvtepi32_epi16(self.bits()));
+        #[unsafe] fn store_f16(self, to: *mut u16, count: usize) =
+            _mm256_mask_storeu_epi16(to.cast(), Self::first(count), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+        #[unsafe] fn store_streaming(self, to: *mut f32) = _mm512_stream_ps(to, self.0);
     }
 }

@@ -1,5 +1,7 @@
 //! Choosing an instruction set at run time.
 
+use std::marker::PhantomData;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Kernel, Plain, Vector};
@@ -103,6 +105,22 @@ impl Supported {
             Isa::Neon => work.call::<crate::neon::Neon>(),
             _ => work.call::<Plain<4>>(),
         }
+    }
+
+    /// A kernel compiled for this instruction set. A call needs only the kernel's own conditions on its arguments.
+    #[inline]
+    pub fn function<K: Kernel>(self) -> unsafe fn(&K::Args) -> K::Output {
+        struct Find<K>(PhantomData<K>);
+
+        impl<K: Kernel> WithVector for Find<K> {
+            type Output = unsafe fn(&K::Args) -> K::Output;
+
+            fn call<V: Vector>(self) -> Self::Output {
+                V::enter::<K>
+            }
+        }
+
+        self.with(Find::<K>(PhantomData))
     }
 
     /// Runs a kernel with this instruction set.

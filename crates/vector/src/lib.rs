@@ -7,13 +7,15 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bits;
 mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod plain;
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
+pub use bits::{Bits, finish_streaming};
 pub use isa::{Isa, Supported, WithVector};
 pub use plain::Plain;
 
@@ -40,7 +42,9 @@ pub trait Kernel {
 /// Making a vector or a mask is unsafe, and needs a processor with this type's instructions; holding one proves that,
 /// so arithmetic is safe. Loads and stores also need the lanes that they touch to be valid, but no alignment.
 #[allow(clippy::missing_safety_doc)]
-pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + 'static {
+pub trait Vector:
+    Bits + Div<Output = Self> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + 'static
+{
     /// Lanes in a vector; a power of two.
     const LANES: usize;
     /// Vector registers in the instruction set.
@@ -72,6 +76,26 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn max(self, other: Self) -> Self;
     /// The smaller; `other` if either is NaN.
     fn min(self, other: Self) -> Self;
+    /// The larger; NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        self.if_nan(self, self.max(other))
+    }
+    /// The smaller; NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        self.if_nan(self, self.min(other))
+    }
+    /// The square root.
+    fn sqrt(self) -> Self;
+    /// Another vector, with `value` in every lane.
+    #[inline(always)]
+    fn filled(self, value: f32) -> Self {
+        // SAFETY: holding a vector proves the instruction set.
+        unsafe { Self::splat(value) }
+    }
+    /// `then` where `self` is NaN, else `otherwise`.
+    fn if_nan(self, then: Self, otherwise: Self) -> Self;
     /// `then` where `self < other`, else `otherwise`.
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
     /// Bit `n` is set if lane `n` of `self` is less than that of `other`.
@@ -101,7 +125,6 @@ pub fn prefetch<T>(address: *const T) {
 }
 
 /// Defines methods from one expression of intrinsics each.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($($(#[$safety:ident])? fn $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
         #[inline(always)]
@@ -125,5 +148,6 @@ macro_rules! operators {
     )*};
 }
 
+pub(crate) use intrinsics;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) use {intrinsics, operators};
+pub(crate) use operators;

@@ -1,9 +1,12 @@
 //! Plain arrays of any width: the fallback, and the definition that the instruction sets are tested against.
 
 use std::array::from_fn;
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
-use crate::{Kernel, Vector};
+use half::f16;
+
+use crate::bits::{read_some, write_some};
+use crate::{Bits, Kernel, Vector, intrinsics};
 
 /// `N` lanes in an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +28,7 @@ macro_rules! operator {
     )*};
 }
 
-operator!(Add add, Sub sub, Mul mul);
+operator!(Add add, Sub sub, Mul mul, Div div);
 
 impl<const N: usize> Vector for Plain<N> {
     const LANES: usize = N;
@@ -92,6 +95,16 @@ impl<const N: usize> Vector for Plain<N> {
     }
 
     #[inline]
+    fn sqrt(self) -> Self {
+        Self(self.0.map(f32::sqrt))
+    }
+
+    #[inline]
+    fn if_nan(self, then: Self, otherwise: Self) -> Self {
+        Self(from_fn(|lane| if self.0[lane].is_nan() { then.0[lane] } else { otherwise.0[lane] }))
+    }
+
+    #[inline]
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
         Self(from_fn(|lane| if self.0[lane] < other.0[lane] { then.0[lane] } else { otherwise.0[lane] }))
     }
@@ -116,5 +129,36 @@ impl<const N: usize> Vector for Plain<N> {
     fn unzip(self, other: Self) -> (Self, Self) {
         let parity = |odd: usize| Self(from_fn(|lane| [self, other][2 * lane / N].0[(2 * lane + odd) % N]));
         (parity(0), parity(1))
+    }
+}
+
+impl<const N: usize> Plain<N> {
+    #[inline(always)]
+    fn on_bits(self, other: Self, operation: impl Fn(u32, u32) -> u32) -> Self {
+        Self(from_fn(|lane| f32::from_bits(operation(self.0[lane].to_bits(), other.0[lane].to_bits()))))
+    }
+}
+
+impl<const N: usize> Bits for Plain<N> {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = self.on_bits(other, |a, b| a & b);
+        fn or(self, other: Self) -> Self = self.on_bits(other, |a, b| a | b);
+        fn add_bits(self, other: Self) -> Self = self.on_bits(other, u32::wrapping_add);
+        fn shift_left(self, count: u32) -> Self = self.on_bits(self, |bits, _| bits << count);
+        fn shift_right(self, count: u32) -> Self = self.on_bits(self, |bits, _| bits >> count);
+        fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self = Self(from_fn(|lane| {
+            if (self.0[lane].to_bits() as i32) < other.0[lane].to_bits() as i32 { then.0[lane] } else { otherwise.0[lane] }
+        }));
+        #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
+            Self(read_some(from, count).map(|bits| f32::from_bits(bits.into())));
+        #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =
+            Self(read_some(from, count).map(|bits| f32::from_bits(bits.into())));
+        #[unsafe] fn load_f16(from: *const u16, count: usize) -> Self =
+            Self(read_some(from, count).map(|bits| f16::from_bits(bits).to_f32_const()));
+        #[unsafe] fn store_u8(self, to: *mut u8, count: usize) = write_some(self.0.map(|x| x.to_bits() as u8), to, count);
+        #[unsafe] fn store_u16(self, to: *mut u16, count: usize) = write_some(self.0.map(|x| x.to_bits() as u16), to, count);
+        #[unsafe] fn store_f16(self, to: *mut u16, count: usize) =
+            write_some(self.0.map(|x| f16::from_f32_const(x).to_bits()), to, count);
+        #[unsafe] fn store_streaming(self, to: *mut f32) = self.store(to);
     }
 }

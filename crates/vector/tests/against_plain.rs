@@ -21,6 +21,17 @@ impl Kernel for EveryOperation {
                 ("sub", a - b),
                 ("mul", a * b),
                 ("mul_add", a.mul_add(b, c)),
+                ("div", a / b),
+                ("sqrt", a.sqrt()),
+                ("maximum", a.maximum(b) + a.filled(0.0)),
+                ("minimum", a.minimum(b) + a.filled(0.0)),
+                ("if_nan", a.if_nan(b, c)),
+                ("and", a.and(b)),
+                ("or", a.or(b)),
+                ("add_bits", a.add_bits(b)),
+                ("shift_left", a.shift_left(3)),
+                ("shift_right", a.shift_right(5)),
+                ("if_bits_less", a.if_bits_less(b, c, a)),
                 ("abs", a.abs()),
                 ("max", a.max(b)),
                 ("min", a.min(b)),
@@ -41,6 +52,21 @@ impl Kernel for EveryOperation {
                 V::load_masked(operands[0].as_ptr(), V::first(count)).store(loaded.as_mut_ptr());
                 a.store_masked(stored.as_mut_ptr(), V::first(count));
                 results.extend([("load_masked", loaded), ("store_masked", stored)]);
+                let (mut bytes, mut words, mut halves) = ([7; MAX_LANES], [7; MAX_LANES], [7; MAX_LANES]);
+                a.shift_right(19).store_u8(bytes.as_mut_ptr(), count);
+                a.shift_right(13).store_u16(words.as_mut_ptr(), count);
+                a.store_f16(halves.as_mut_ptr(), count);
+                for vector in [count, V::LANES].into_iter().flat_map(|count| {
+                    [
+                        V::load_u8(bytes.as_ptr(), count),
+                        V::load_u16(words.as_ptr(), count),
+                        V::load_f16(halves.as_ptr(), count),
+                    ]
+                }) {
+                    let mut lanes = vec![0.0; V::LANES];
+                    vector.store(lanes.as_mut_ptr());
+                    results.push(("narrow moves", lanes));
+                }
             }
             results
         }
