@@ -97,10 +97,8 @@ def _draw(rng: random.Random, family: str) -> Case:
         case "pointwise":
             inputs, outputs, kernel, stride = channels(8, 2048), channels(8, 2048), [1, 1], pick([1, 1, 1, 2])
         case "strided":
-            inputs, (taps, stride) = (
-                pick([inputs, inputs, 3, 1]),
-                pick([(3, 2), (4, 2), (5, 2), (7, 2), (2, 2), (8, 4)]),
-            )
+            inputs = pick([inputs, inputs, 3, 1])
+            taps, stride = pick([(3, 2), (4, 2), (5, 2), (7, 2), (2, 2), (8, 4)])
             kernel = [taps] * 2
         case "depthwise":
             inputs = outputs = groups = channels(8, 1200)
@@ -112,10 +110,8 @@ def _draw(rng: random.Random, family: str) -> Case:
         case "dilated":
             dilation = pick([2, 2, 3, 4, 6, 8, 12, 18])
         case "transposed":
-            outputs, (taps, stride) = (
-                pick([outputs, outputs, 3]),
-                pick([(4, 2), (3, 2), (2, 2), (5, 2), (8, 4), (3, 1)]),
-            )
+            outputs = pick([outputs, outputs, 3])
+            taps, stride = pick([(4, 2), (3, 2), (2, 2), (5, 2), (8, 4), (3, 1)])
             kernel, size = pick([([taps] * 2, size), ([taps] * 2, size), ([taps], [side * 8])])
         case "audio1d":
             size, kernel = [spread(50, 16000)], [pick([2, 3, 3, 5, 7, 9, 11, 15, 31, 41, 64])]

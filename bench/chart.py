@@ -57,9 +57,7 @@ def main() -> None:
     panels[0].set_yticks(range(len(families)), families)
     panels[0].invert_yaxis()
     figure.legend(list(legend.values()), list(legend), loc="outside upper right", ncols=len(legend), frameon=False)
-    figure.supxlabel(
-        "The fastest peer's time over Tilewright's (geometric mean); past the dashed line, Tilewright wins", fontsize=9
-    )
+    figure.supxlabel("Lead: the fastest peer's time over Tilewright's (geometric mean)", fontsize=9)
     figure.savefig(args.output, metadata={"Date": None})
 
 

@@ -30,10 +30,8 @@ def main() -> None:
     def ours() -> object:
         return tw.conv(x, packed, padding=1)
 
-    alone = microseconds(ours)
-    print(
-        f"alone: {alone:.0f} us; on 8 threads: {microseconds(lambda: tw.conv(x, packed, padding=1, threads=8)):.0f} us"
-    )
+    alone, crowded = microseconds(ours), microseconds(lambda: tw.conv(x, packed, padding=1, threads=8))
+    print(f"alone: {alone:.0f} us; on 8 threads: {crowded:.0f} us")
 
     small, small_w = np.ones((1, 4, 96, 96), np.float32), np.ones((4, 4, 3, 3), np.float32)
     wall, cpu = time.perf_counter(), time.process_time()

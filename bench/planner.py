@@ -21,16 +21,16 @@ class Subject:
 def regret(subjects: list[Subject], args: argparse.Namespace) -> None:
     import tilewright as tw
 
+    def line(label: str, plan: tw.Plan, seconds: float) -> str:
+        return f"\n        {label:6}{plan.method}: {seconds * 1e6:.1f} us, estimated {(plan.seconds or 0) * 1e6:.1f}"
+
     rows, misses = [], []
     for done, subject in enumerate(subjects):
         harness.progress(f"{done}/{len(subjects)}")
         timed = tw.time_plans(subject.job, candidates=args.candidates, seconds=args.budget)
         (chosen, seconds), (best, least) = timed[0], min(timed, key=lambda pair: pair[1])
         misses.append((chosen.seconds or seconds) / seconds)
-        times = [
-            f"{p.method} {t * 1e6:.1f} us (estimate {(p.seconds or 0) * 1e6:.1f})" for p, t in (timed[0], (best, least))
-        ]
-        rows.append((seconds / least, f"{subject.label}\n        chose {times[0]}\n        best  {times[1]}"))
+        rows.append((seconds / least, subject.label + line("chose", chosen, seconds) + line("best", best, least)))
     harness.progress("")
     for ratio, text in sorted(rows, reverse=True)[: args.worst]:
         print(f"{ratio:6.2f}x {text}")

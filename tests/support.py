@@ -9,12 +9,8 @@ import textwrap
 import numpy as np
 import tilewright as tw
 
-ISAS = {
-    "avx512": ["avx512", "avx2", "plain"],
-    "avx2": ["avx2", "plain"],
-    "neon": ["neon", "plain"],
-    "plain": ["plain"],
-}[tw.describe_target()["isa"]]
+NARROWER = {"avx512": ["avx2", "plain"], "avx2": ["plain"], "neon": ["plain"], "plain": []}
+ISAS = [best := tw.describe_target()["isa"], *NARROWER[best]]
 
 
 def ones(*shape):

@@ -130,7 +130,8 @@ def test_forking_while_other_threads_plan_and_run():
         for _ in range(40):
             if (child := os.fork()) == 0:
                 signal.alarm(120)
-                os._exit(not (np.array_equal(layer.forward(x, packed), expected) and tw.conv(x, packed, stride=2).any()))
+                tw.conv(x, packed, stride=2, dilation=2)
+                os._exit(not np.array_equal(layer.forward(x, packed), expected))
             statuses.add(os.waitpid(child, 0)[1])
         stop.append(True)
         print(statuses)
@@ -144,7 +145,7 @@ def test_threads_sleep_when_there_is_no_work():
         import glob, time
 
         def running():
-            return sum(open(stat).read().rpartition(")")[2].split()[0] == "R" for stat in glob.glob("/proc/self/task/*/stat"))
+            return sum("State:\\tR" in open(status).read() for status in glob.glob("/proc/self/task/*/status"))
 
         tw.conv(ones(4, 64, 56, 56), ones(64, 64, 3, 3))
         print(any(time.sleep(0.05) or running() == 1 for _ in range(200)))

@@ -16,7 +16,8 @@ def _library_of(kind: type) -> Any:
 
 def convert_like(result: NDArray[Any], example: Any) -> Any:
     """`result` as an array of `example`'s library, without copying; as it is if that library is not known."""
-    library = _library_of(type(example))
+    kind: type = type(example)
+    library = _library_of(kind)
     if library is None and hasattr(example, "__array_namespace__"):
         library = example.__array_namespace__()
     if library is None:

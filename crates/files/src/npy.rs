@@ -9,10 +9,16 @@ use tilewright::{DType, Layout, View};
 use crate::StoredTensor;
 use crate::error::invalid;
 
+/// The magic string, the version and the header's length.
+const PREAMBLE_BYTES: u64 = 10;
+
 pub(crate) fn read(file: &mut File) -> io::Result<StoredTensor> {
-    let header = NpyHeader::from_reader(&mut *file).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => invalid("truncated: it ends inside its header"),
-        _ => invalid(format!("not a .npy file: {error}")),
+    let too_short = file.metadata()?.len() < PREAMBLE_BYTES;
+    let header = NpyHeader::from_reader(&mut *file).map_err(|error| {
+        match too_short || error.kind() == io::ErrorKind::UnexpectedEof {
+            true => invalid("truncated: it ends inside its header"),
+            false => invalid(format!("not a .npy file: {error}")),
+        }
     })?;
     let npyz::DType::Plain(stored) = header.dtype() else { return Err(invalid("it holds records, not numbers")) };
     let dtype = dtype(&stored)?;

@@ -73,9 +73,9 @@ pub(crate) fn read(file: &mut File, name: Option<&str>) -> io::Result<StoredTens
 /// Writes the header of a file that holds one tensor and will replace `path`.
 pub(crate) fn write_header(file: &mut impl Write, path: &Path, name: Option<&str>, tensor: &View) -> io::Result<()> {
     // `FILE:NAME` looks like a request to change one tensor, and the others would be lost.
-    let held = File::open(path).and_then(|mut old| read_header(&mut old)).map_or(0, |old| old.tensors().len());
-    if held > 1 {
-        return Err(io::Error::other(format!("it holds {held} tensors that would be lost; write to another file")));
+    let held = File::open(path).and_then(|mut old| read_header(&mut old)).map_or(vec![], |old| old.offset_keys());
+    if held.len() > 1 || held.first().zip(name).is_some_and(|(old, new)| old != new) {
+        return Err(io::Error::other("it holds other tensors, which would be lost; write to another file"));
     }
     let data_offsets = (0, tensor.layout().len() * tensor.dtype().size());
     let info = TensorInfo { dtype: stored_type(tensor.dtype())?, shape: tensor.shape().into(), data_offsets };

@@ -12,7 +12,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use tilewright::{DType, Dims, Error, Layout, View, ViewMut};
 
-use crate::error::{Result, value_error};
+use crate::error::{Result, type_error, value_error};
 use crate::{dlpack, dtype};
 
 const CACHE_LINE: usize = 64;
@@ -41,14 +41,22 @@ struct Memory<'py> {
 }
 
 impl<'py> Memory<'py> {
-    /// None for a NumPy array whose elements are byte-swapped or not aligned.
+    /// None if the elements cannot be used as they lie: byte-swapped, not aligned, or yet to be negated.
     #[inline(always)]
     fn of(name: &str, object: &Bound<'py, PyAny>) -> Result<Option<Self>> {
         let Ok(array) = object.cast::<PyUntypedArray>() else {
+            if dlpack::is_lazily_negated(object)? {
+                return Ok(None);
+            }
             let dlpack::Loan { data, dtype, layout, writable, keeper } = dlpack::borrow(name, object)?;
             let owner = Owner::Foreign { object: object.clone(), _loan: keeper };
             return Ok(Some(Self { data, dtype, layout, writable, owner }));
         };
+        // SAFETY: the pointer is to a live object.
+        let exact = unsafe { npyffi::PyArray_CheckExact(object.py(), object.as_ptr()) } != 0;
+        if !exact && object.hasattr(intern!(object.py(), "_mask"))? {
+            return Err(type_error(format!("{name} is a masked array, whose mask would be ignored; use its filled()")));
+        }
         let descr = array.dtype();
         let dtype = match dtype::known(&descr) {
             Some(dtype) => dtype,
@@ -89,7 +97,7 @@ pub struct Input<'py> {
 }
 
 impl<'py> Input<'py> {
-    /// Borrows the argument called `name`. Only a byte-swapped or unaligned array is copied.
+    /// Borrows the argument called `name`. It is copied only if its elements cannot be used as they lie.
     #[inline(always)]
     pub fn new(name: &'static str, object: &Bound<'py, PyAny>) -> Result<Self> {
         let Some(memory) = Memory::of(name, object)? else { return Self::copy(name, object) };
@@ -110,6 +118,9 @@ impl<'py> Input<'py> {
     #[cold]
     fn copy(name: &'static str, object: &Bound<'py, PyAny>) -> Result<Self> {
         let py = object.py();
+        if dlpack::is_lazily_negated(object)? {
+            return Self::new(name, &object.call_method0("resolve_neg")?);
+        }
         let native = object.getattr(intern!(py, "dtype"))?.call_method1(intern!(py, "newbyteorder"), ("=",))?;
         Self::new(name, &py.import("numpy")?.call_method1(intern!(py, "array"), (object, native))?)
     }
@@ -133,7 +144,7 @@ impl<'py> Output<'py> {
     #[inline(always)]
     pub fn given(out: &Bound<'py, PyAny>, inputs: &[Option<&Input>]) -> Result<Self> {
         let Some(memory) = Memory::of("out", out)? else {
-            return Err(value_error("out must be aligned and in native byte order".into()));
+            return Err(value_error("out must be aligned, in native byte order and not a negated view".into()));
         };
         if !memory.writable {
             return Err(value_error("out is read-only".into()));

@@ -48,6 +48,12 @@ pub fn borrow(name: &str, object: &Bound<PyAny>) -> Result<Loan> {
     Ok(Loan { data, dtype, layout, writable, keeper })
 }
 
+/// Whether this is a PyTorch view whose values are the negatives of those in memory, which DLPack does not tell.
+pub fn is_lazily_negated(object: &Bound<PyAny>) -> PyResult<bool> {
+    let method = object.get_type().getattr_opt(intern!(object.py(), "is_neg"))?;
+    method.map_or(Ok(false), |is_neg| is_neg.call1((object,))?.is_truthy())
+}
+
 /// A NumPy array as an array of `example`'s library, without copying.
 pub fn convert_like<'py>(array: &Bound<'py, PyAny>, example: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tilewright_core::ensure;
 use tilewright_cpu::conv::{self, ConvJob, ConvPlan};
 
 use crate::plan::Request;
@@ -20,7 +21,7 @@ impl HostPlan {
         let fits =
             |held: &Self| held.takes(request) && held.plan.job().params == *request.params && held.options == *options;
         cache::get_or_make((request, options), fits, || {
-            let (job, machine) = (conv_job(request), Machine::host());
+            let (job, machine) = (conv_job(request, options)?, Machine::host());
             // A winner may not suit these strides, or this release.
             let tuned = tuning::winner(request, options).and_then(|plan_constraints| {
                 ConvPlan::new(&job, machine, &Options { plan_constraints, ..options.clone() }).ok()
@@ -33,7 +34,7 @@ impl HostPlan {
 
     /// The planner's best few, best first.
     pub(crate) fn shortlist(request: &Request, options: &Options, count: usize) -> Result<Vec<Arc<Self>>> {
-        let plans = ConvPlan::shortlist(&conv_job(request), Machine::host(), options, count)?;
+        let plans = ConvPlan::shortlist(&conv_job(request, options)?, Machine::host(), options, count)?;
         Ok(plans.into_iter().map(|plan| Arc::new(Self { plan, options: options.clone() })).collect())
     }
 
@@ -53,7 +54,8 @@ impl HostPlan {
     }
 }
 
-fn conv_job(request: &Request) -> ConvJob {
+fn conv_job(request: &Request, options: &Options) -> Result<ConvJob> {
+    ensure!(options.threads != Some(0), "threads is 0; it must be at least 1");
     let Request { params, pass, layouts, dtypes, packed } = *request;
-    ConvJob { params: params.clone(), pass, layouts: layouts.map(Clone::clone), dtypes, packed }
+    Ok(ConvJob { params: params.clone(), pass, layouts: layouts.map(Clone::clone), dtypes, packed })
 }

@@ -42,3 +42,8 @@ pub use tilewright_core::{
 pub use tilewright_cpu::conv::{Constraints, PackedWeights};
 pub use tilewright_cpu::{Isa, Machine, Options, measure_peak_gflops};
 pub use tilewright_planner::{Explanation, Unit};
+
+/// Runs the guide's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;

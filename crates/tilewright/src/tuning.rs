@@ -147,11 +147,11 @@ impl Tuning {
         if let Some(difference) = self.machine_difference() {
             return Err(Error::Invalid(format!("the tuning file is for another machine: {difference}")));
         }
-        let timed = time_shortlist(job, candidates, budget)?;
+        let key = Key::of(job)?;
+        let timed = time_shortlist(job, if key.options.reproducible { 1 } else { candidates }, budget)?;
         let fastest = (0..timed.len()).min_by(|&a, &b| timed[a].seconds.total_cmp(&timed[b].seconds)).unwrap_or(0);
         let place = if timed[fastest].seconds < WINNING_SHARE * timed[0].seconds { fastest } else { 0 };
-        let key = Some(Key::of(job)?);
-        self.plans.retain(|winner| winner.key() != key);
+        self.plans.retain(|winner| winner.key().as_ref() != Some(&key));
         let Timed { plan, seconds } = &timed[place];
         self.plans.push(Winner { job: job.to_json(), constraints: plan.constraints(), seconds: *seconds });
         Ok((timed, place))
@@ -195,7 +195,8 @@ pub fn time_shortlist(job: &Job, candidates: usize, budget: Duration) -> Result<
 }
 
 pub(crate) fn winner(request: &Request, options: &Options) -> Option<Constraints> {
-    WINNERS.load().as_ref()?.get(&Key::new(request, options)).cloned()
+    // Reproducible bits must not depend on a timing, which holds for one batch size and thread count only.
+    WINNERS.load().as_ref().filter(|_| !options.reproducible)?.get(&Key::new(request, options)).cloned()
 }
 
 /// What stays the same from run to run; the clock does not.

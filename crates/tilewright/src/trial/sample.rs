@@ -114,3 +114,66 @@ fn stored(stage: &OperandStage, size: usize, position: usize) -> Option<usize> {
 fn flipped(stage: &OperandStage, size: usize, position: usize) -> usize {
     if stage.flip { stage.staged_size(size) - 1 - position } else { position }
 }
+
+#[cfg(test)]
+mod tests {
+    use tilewright_core::conv::reference::convolve;
+
+    use super::*;
+    use crate::OutputStage;
+
+    fn layer(random: &mut fastrand::Rng) -> ConvParams {
+        let mut axes = vec![Axis::plain(random.usize(4..9), random.usize(2..4)); random.usize(0..3)];
+        for axis in &mut axes {
+            let mut bit = || random.usize(..2);
+            for stage in [&mut axis.input, &mut axis.kernel] {
+                *stage = OperandStage {
+                    truncate_lower: bit(),
+                    truncate_upper: bit(),
+                    dilation: 1 + bit(),
+                    pad_lower: bit(),
+                    pad_upper: bit(),
+                    flip: bit() == 1,
+                };
+            }
+            let stride = 1 + bit() + bit();
+            axis.output = OutputStage {
+                truncate_lower: bit(),
+                truncate_upper: bit(),
+                stride,
+                pad_lower: bit(),
+                pad_upper: bit(),
+            };
+        }
+        let [batch, groups, in_channels_per_group, out_channels_per_group] = [(); 4].map(|()| random.usize(1..4));
+        ConvParams {
+            batch,
+            groups,
+            in_channels_per_group,
+            out_channels_per_group,
+            axes,
+            transposed_weights: random.bool(),
+        }
+    }
+
+    #[test]
+    fn passes_the_reference_and_measures_a_wrong_result() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for pass in Pass::ALL.into_iter().cycle().take(300) {
+            let params = std::iter::repeat_with(|| layer(&mut random)).find(|layer| layer.validate().is_ok()).unwrap();
+            let shapes = pass.roles().map(|role| params.shape(role));
+            let [first, second] =
+                [0, 1].map(|at| (0..shapes[at].iter().product()).map(|_| random.f64()).collect::<Vec<_>>());
+            let error = |result: &[f64]| {
+                let views = [0, 1, 2].map(|at| View::new([&first, &second, result][at], &shapes[at]).unwrap());
+                relative_error(&params, pass, views.each_ref())
+            };
+            let right = convolve(&params, pass, &first, &second);
+            assert!(error(&right) < 1e-14, "{pass:?} of {params:?}");
+            if right.iter().any(|&value| value != 0.0) {
+                let wrong: Vec<f64> = right.iter().map(|value| value * 1.001).collect();
+                assert!((error(&wrong) - 1e-3).abs() < 1e-9, "{pass:?} of {params:?}");
+            }
+        }
+    }
+}
