@@ -34,7 +34,7 @@ pub struct Conv {
     /// A tensor of the result's shape to add
     #[arg(long, value_name = "TENSOR")]
     residual: Option<TensorPath>,
-    /// relu, relu6 or leaky_relu[:SLOPE]
+    /// relu, relu6, leaky_relu[:SLOPE], sigmoid, tanh, gelu, gelu_tanh, silu, hard_sigmoid or hard_swish
     #[arg(long, value_name = "NAME")]
     activation: Option<Activation>,
     /// The result's number format [default: the input's]

@@ -38,12 +38,12 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output { json: cli.json };
-    let outcome = match cli.command {
+    let outcome = tilewright::Machine::check_environment().map_err(Into::into).and_then(|()| match cli.command {
         Command::Run(command) => command.execute(output),
         Command::Plan(command) => command.execute(output),
         Command::Conv(command) => command.execute(output),
         Command::Targets(command) => command.execute(output),
-    };
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -23,6 +23,11 @@ mod native {
         cache_info, clear_cache, clear_tuning, describe_target, load_tuning, set_cache_limit, time_plans, tune,
     };
 
+    #[pymodule_init]
+    fn check_environment(_module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        Ok(tilewright::Machine::check_environment().map_err(crate::error::Raise::from)?)
+    }
+
     #[pymodule_export]
     #[expect(non_upper_case_globals, reason = "Python's name")]
     const __version__: &str = env!("CARGO_PKG_VERSION");

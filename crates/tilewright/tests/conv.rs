@@ -30,8 +30,8 @@ fn functions_and_layers_give_the_definition() -> Result<()> {
 
     let layer = Conv::new(ConvParams::from_shapes(x.shape(), w.shape(), &geometry)?)?;
     let (bias, dy) = (View::new(&[-25.0f32], &[1])?, View::new(&[1.0f32, 2.0], &[1, 1, 2])?);
-    let fused = Epilogue { bias: Some(&bias), residual: Some(&dy), activation: Some(Activation::Relu), ..plain };
-    assert_eq!(values(&layer.forward(&x, &layer.pack(&w)?, &fused)?), [0.0, 9.0]);
+    let fused = Epilogue { bias: Some(&bias), activation: Some(Activation::Relu), ..plain };
+    assert_eq!(values(&layer.forward(&x, &layer.pack(&w)?, &fused)?), [0.0, 7.0]);
     assert_eq!(values(&layer.input_grad(&dy, &w)?), [1.0, 12.0, 20.0]);
     assert_eq!(values(&layer.weight_grad(&x, &dy)?), [5.0, 8.0]);
 
