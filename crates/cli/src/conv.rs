@@ -69,7 +69,7 @@ impl Conv {
         let start = Instant::now();
         let y = layer.run(&operands, self.dtype.unwrap_or(x.dtype()))?;
         let seconds = start.elapsed().as_secs_f64();
-        let method = layer.plan(&operands, y.dtype(), y.layout())?.explain().method;
+        let method = layer.prepare(&operands, y.dtype().into())?.plan().explain().method;
 
         bar.set_message("writing");
         write_tensor(&self.output, &y.view())?;

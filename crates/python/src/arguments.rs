@@ -77,8 +77,9 @@ pub struct Settings<'a, 'py> {
 }
 
 impl Settings<'_, '_> {
-    /// The layer that takes an input and weights of these shapes.
-    pub fn layer(&self, x: &[usize], w: &[usize]) -> Result<tilewright::ConvParams> {
+    /// The settings for an input of shape `x`.
+    #[inline(always)]
+    pub fn geometry(&self, x: &[usize]) -> Result<Geometry> {
         let mut geometry = Geometry { transposed: self.transposed, ..Geometry::default() };
         for (name, value, setting) in [
             ("stride", self.stride, &mut geometry.stride),
@@ -95,7 +96,7 @@ impl Settings<'_, '_> {
         if let Some(value) = self.groups {
             geometry.groups = count("groups", value)?;
         }
-        Ok(tilewright::ConvParams::from_shapes(x, w, &geometry)?)
+        Ok(geometry)
     }
 }
 

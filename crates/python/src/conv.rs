@@ -1,10 +1,12 @@
 //! `tilewright.conv`, `conv_transpose`, `Conv` and packed weights.
 #![expect(clippy::too_many_arguments, reason = "Python's keywords")]
 
+use std::sync::Arc;
+
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use tilewright::{Epilogue, Operands, Pass, Role, Weights};
+use tilewright::{Call, Epilogue, Operands, Pass, Role, Wanted, Weights};
 
 use crate::arguments::{self, Optional, Settings};
 use crate::array::{Input, Output};
@@ -79,8 +81,9 @@ pub struct Finish<'a, 'py> {
     pub out: Optional<'a, 'py>,
 }
 
+#[inline(always)]
 fn run<'py>(
-    layer: &tilewright::Conv,
+    prepare: impl FnOnce(&Operands, Wanted) -> tilewright::Result<Arc<Call>>,
     pass: Pass,
     first: &Input<'py>,
     second: &WeightsInput<'_, 'py>,
@@ -94,20 +97,22 @@ fn run<'py>(
     };
     let operands = Operands { pass, first: first.view(), second: second.weights(), epilogue };
     let dtype = finish.dtype.map(|dtype| dtype::argument("dtype", dtype)).transpose()?;
-    let (plan, out) = match finish.out {
+    let (call, out) = match finish.out {
         Some(out) => {
             let out = Output::given(out, &[Some(first), second.plain(), bias.as_ref(), residual.as_ref()])?;
             if let Some(dtype) = dtype.filter(|&dtype| dtype != out.dtype()) {
                 return Err(type_error(format!("dtype is {dtype}, but out holds {}", out.dtype())));
             }
-            (layer.plan(&operands, out.dtype(), out.layout())?, out)
+            (prepare(&operands, Wanted { dtype: out.dtype(), layout: Some(out.layout()) })?, out)
         }
         None => {
-            let (dtype, layout) = (dtype.unwrap_or(first.view().dtype()), layer.result_layout(&operands)?);
-            (layer.plan(&operands, dtype, &layout)?, Output::allocate(dtype, layout, first)?)
+            let dtype = dtype.unwrap_or(first.view().dtype());
+            let call = prepare(&operands, dtype.into())?;
+            let out = Output::allocate(dtype, call.result_layout().clone(), first)?;
+            (call, out)
         }
     };
-    out.fill(plan.seconds(), |out| plan.run(&operands, out))
+    out.fill(call.plan().seconds(), |out| call.plan().run(&operands, out))
 }
 
 fn convolve<'py>(
@@ -115,11 +120,11 @@ fn convolve<'py>(
     w: &Bound<'py, PyAny>,
     settings: &Settings,
     finish: &Finish<'_, 'py>,
-    target: tilewright::Target,
+    target: &tilewright::Target,
 ) -> Result<Bound<'py, PyAny>> {
     let (x, w) = (Input::new("x", x)?, WeightsInput::new("w", w)?);
-    let params = settings.layer(x.view().shape(), w.weights().layout().shape())?;
-    run(&tilewright::Conv::on(params, target)?, Pass::Forward, &x, &w, finish)
+    let geometry = settings.geometry(x.view().shape())?;
+    run(|operands, wanted| Call::by_shapes(&geometry, target, operands, wanted), Pass::Forward, &x, &w, finish)
 }
 
 /// `activation(convolution of x with w + bias + residual)`.
@@ -147,7 +152,7 @@ pub fn conv<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let settings = Settings { stride, padding, dilation, groups, transposed: false, output_padding: None };
-    convolve(x, w, &settings, &Finish { bias, residual, activation, dtype, out }, arguments::target(target, options)?)
+    convolve(x, w, &settings, &Finish { bias, residual, activation, dtype, out }, &arguments::target(target, options)?)
 }
 
 /// The transposed convolution, with `w` of shape `(in, out / groups, *kernel)`. Otherwise as `conv`.
@@ -173,12 +178,24 @@ pub fn conv_transpose<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let settings = Settings { stride, padding, dilation, groups, transposed: true, output_padding };
-    convolve(x, w, &settings, &Finish { bias, residual, activation, dtype, out }, arguments::target(target, options)?)
+    convolve(x, w, &settings, &Finish { bias, residual, activation, dtype, out }, &arguments::target(target, options)?)
 }
 
 /// A layer on a target, with its gradients. Other keywords are the planner's options.
 #[pyclass(module = "tilewright", frozen)]
 pub struct Conv(tilewright::Conv);
+
+impl Conv {
+    fn run<'py>(
+        &self,
+        pass: Pass,
+        first: &Input<'py>,
+        second: &WeightsInput<'_, 'py>,
+        finish: &Finish<'_, 'py>,
+    ) -> Result<Bound<'py, PyAny>> {
+        run(|operands, wanted| self.0.prepare(operands, wanted), pass, first, second, finish)
+    }
+}
 
 #[pymethods]
 impl Conv {
@@ -213,7 +230,7 @@ impl Conv {
         dtype: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { bias, residual, activation, dtype, out };
-        run(&self.0, Pass::Forward, &Input::new("x", x)?, &WeightsInput::new("w", w)?, &finish)
+        self.run(Pass::Forward, &Input::new("x", x)?, &WeightsInput::new("w", w)?, &finish)
     }
 
     /// The gradient of the input, from that of the output.
@@ -226,7 +243,7 @@ impl Conv {
         dtype: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { dtype, out, ..Finish::default() };
-        run(&self.0, Pass::InputGrad, &Input::new("dy", dy)?, &WeightsInput::new("w", w)?, &finish)
+        self.run(Pass::InputGrad, &Input::new("dy", dy)?, &WeightsInput::new("w", w)?, &finish)
     }
 
     /// The gradient of the weights, from the input and the gradient of the output.
@@ -239,6 +256,6 @@ impl Conv {
         dtype: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { dtype, out, ..Finish::default() };
-        run(&self.0, Pass::WeightGrad, &Input::new("x", x)?, &WeightsInput::Plain(Input::new("dy", dy)?), &finish)
+        self.run(Pass::WeightGrad, &Input::new("x", x)?, &WeightsInput::Plain(Input::new("dy", dy)?), &finish)
     }
 }

@@ -32,7 +32,8 @@ impl ConvParams {
         output_padding: Optional<'_, 'py>,
     ) -> Result<Self> {
         let settings = Settings { stride, padding, dilation, groups, transposed, output_padding };
-        Ok(Self(settings.layer(&arguments::counts("x_shape", x_shape)?, &arguments::counts("w_shape", w_shape)?)?))
+        let (x, w) = (arguments::counts("x_shape", x_shape)?, arguments::counts("w_shape", w_shape)?);
+        Ok(Self(tilewright::ConvParams::from_shapes(&x, &w, &settings.geometry(&x)?)?))
     }
 
     /// A layer in the schema of job files, which has truncation, dilation, padding and flips at every stage.

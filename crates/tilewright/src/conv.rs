@@ -1,14 +1,10 @@
 //! Convolution layers and their gradients.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
-use tilewright_core::ensure;
-
-use crate::plan::Request;
 use crate::{
-    ConvParams, DType, Epilogue, Geometry, Layout, PackedWeights, Pass, Plan, Result, Role, Target, Tensor, View,
-    ViewMut, cache,
+    Call, ConvParams, DType, Epilogue, Geometry, Layout, PackedWeights, Pass, Result, Role, Target, Tensor, View,
+    ViewMut, Wanted, cache,
 };
 
 /// Three passes, each in two layouts.
@@ -16,9 +12,8 @@ const REMEMBERED_PLANS: usize = 6;
 
 /// Convolves `x` with `w` on this processor. The result has `x`'s format and order of axes in memory.
 pub fn conv<'a>(x: &View, w: impl Into<Weights<'a>>, geometry: &Geometry, epilogue: &Epilogue) -> Result<Tensor> {
-    let w = w.into();
-    let params = ConvParams::from_shapes(x.shape(), w.layout().shape(), geometry)?;
-    Conv::new(params)?.forward(x, w, epilogue)
+    let operands = Operands { pass: Pass::Forward, first: x, second: w.into(), epilogue: *epilogue };
+    Call::by_shapes(geometry, &Target::default(), &operands, x.dtype().into())?.run(&operands)
 }
 
 /// As [`conv`] with [`Geometry::transposed`] set: `w` is `(in, out / groups, *kernel)`.
@@ -103,7 +98,7 @@ pub struct Conv {
 #[derive(Debug, Default)]
 struct Recent {
     generation: u64,
-    plans: SmallVec<[Plan; REMEMBERED_PLANS]>,
+    calls: Vec<Arc<Call>>,
 }
 
 impl Conv {
@@ -172,59 +167,36 @@ impl Conv {
 
     /// Any pass, with a result of any format. The result is allocated only once the call is known to be valid.
     pub fn run(&self, operands: &Operands, dtype: DType) -> Result<Tensor> {
-        let layout = self.result_layout(operands)?;
-        let plan = self.plan(operands, dtype, &layout)?;
-        let mut result = Tensor::zeros(dtype, layout.shape(), operands.first.layout().order())?;
-        plan.run(operands, &mut result.view_mut())?;
-        Ok(result)
+        self.prepare(operands, dtype.into())?.run(operands)
     }
 
     /// Writes the result of any pass.
     pub fn run_into(&self, operands: &Operands, out: &mut ViewMut) -> Result<()> {
-        self.plan(operands, out.dtype(), out.layout())?.run(operands, out)
+        self.prepare(operands, Wanted { dtype: out.dtype(), layout: Some(out.layout()) })?.plan().run(operands, out)
     }
 
-    /// The layout of the result that [`run`](Self::run) allocates.
-    pub fn result_layout(&self, operands: &Operands) -> Result<Layout> {
-        Layout::dense(&self.params.shape(operands.pass.roles()[2]), operands.first.layout().order())
-    }
-
-    /// Checks a call whose result has this format and layout, and returns the plan that it would run.
-    pub fn plan(&self, operands: &Operands, dtype: DType, result: &Layout) -> Result<Plan> {
-        let Operands { pass, first, second, epilogue } = operands;
-        let plan = self.remembered(&Request {
-            params: &self.params,
-            pass: *pass,
-            layouts: [first.layout(), second.layout(), result],
-            dtypes: [first.dtype(), second.dtype(), dtype],
-            packed: matches!(second, Weights::Packed(_)),
-        })?;
-        let shape = result.shape();
-        if let Some(bias) = epilogue.bias.map(View::shape) {
-            ensure!(bias == &shape[1..2], "bias has shape {bias:?}, but needs {:?}, one value a channel", &shape[1..2]);
-        }
-        if let Some(residual) = epilogue.residual.map(View::shape) {
-            ensure!(residual == shape, "residual has shape {residual:?}, but needs the result's, {shape:?}");
-        }
-        Ok(plan)
-    }
-
-    fn remembered(&self, request: &Request) -> Result<Plan> {
+    /// Checks and plans a call without running it.
+    pub fn prepare(&self, operands: &Operands, wanted: Wanted) -> Result<Arc<Call>> {
         let generation = cache::generation();
-        if let Ok(recent) = self.recent.try_lock()
-            && recent.generation == generation
-            && let Some(plan) = recent.plans.iter().find(|plan| plan.serves(request))
-        {
-            return Ok(plan.clone());
-        }
-        let plan = Plan::new(request, &self.target)?;
+        let remembered = self.recent.try_lock().ok().filter(|recent| recent.generation == generation);
+        let found =
+            remembered.and_then(|recent| recent.calls.iter().find(|call| call.takes(operands, wanted)).cloned());
+        let call = match found {
+            Some(call) => call,
+            None => self.remember(Arc::new(Call::new(&self.params, &self.target, operands, wanted)?), generation),
+        };
+        call.check_epilogue(operands)?;
+        Ok(call)
+    }
+
+    fn remember(&self, call: Arc<Call>, generation: u64) -> Arc<Call> {
         if let Ok(mut recent) = self.recent.try_lock() {
             let kept = if recent.generation == generation { REMEMBERED_PLANS - 1 } else { 0 };
             recent.generation = generation;
-            recent.plans.truncate(kept);
-            recent.plans.insert(0, plan.clone());
+            recent.calls.truncate(kept);
+            recent.calls.insert(0, call.clone());
         }
-        Ok(plan)
+        call
     }
 }
 

@@ -39,7 +39,7 @@ impl HostPlan {
     }
 
     /// Whether the request's tensors are the ones that were planned for.
-    pub(crate) fn takes(&self, request: &Request) -> bool {
+    fn takes(&self, request: &Request) -> bool {
         let job = self.plan.job();
         (job.pass, job.packed, job.dtypes) == (request.pass, request.packed, request.dtypes)
             && job.layouts.each_ref() == request.layouts

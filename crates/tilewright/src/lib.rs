@@ -19,6 +19,7 @@
 #![warn(missing_docs)]
 
 pub mod cache;
+mod call;
 mod conv;
 mod host;
 mod job;
@@ -28,6 +29,7 @@ mod target;
 pub mod trial;
 pub mod tuning;
 
+pub use call::{Call, Wanted};
 pub use conv::{Conv, Operands, Weights, conv, conv_transpose};
 pub use host::HostPlan;
 pub use job::Job;

@@ -32,10 +32,10 @@ impl Plan {
         }
     }
 
-    /// Whether the plan serves a request that is known to be for its layer and target.
-    pub(crate) fn serves(&self, request: &Request) -> bool {
+    /// The memory that the plan itself takes, for a cache to count.
+    pub(crate) fn size_in_bytes(&self) -> usize {
         match self {
-            Self::Host(plan) => plan.takes(request),
+            Self::Host(host) => host.plan.size_in_bytes(),
         }
     }
 
