@@ -21,8 +21,10 @@ def main() -> None:
     names["packed"] = layer.pack(w)
     print(f"{'us':40}{'call':>8}{'plan':>8}{'added':>8}")
     for call in CALLS:
-        _, plan = tw.time_plans({"layer": layer.params, "packed": "packed" in call}, candidates=1)[0]
-        total = min(timeit.repeat(call, globals=names, number=2000, repeat=30)) / 2000
+        job, timer = {"layer": layer.params, "packed": "packed" in call}, timeit.Timer(call, globals=names)
+        # In turn, so that both see the same clock speeds.
+        rounds = [(timer.timeit(500) / 500, tw.time_plans(job, candidates=1, seconds=1e-3)[0][1]) for _ in range(100)]
+        total, plan = np.median(rounds, axis=0)
         print(f"{call:40}{total * 1e6:8.2f}{plan * 1e6:8.2f}{(total - plan) * 1e6:8.2f}")
 
 

@@ -1,5 +1,7 @@
 //! Where a tensor's elements lie.
 
+use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -22,24 +24,72 @@ pub enum MemoryOrder {
 }
 
 /// A shape, and the step in elements along each axis. Steps may be negative or zero.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Eq)]
 pub struct Layout {
     shape: Dims<usize>,
     strides: Dims<isize>,
+    span: Range<isize>,
+}
+
+// Every call copies and compares its layouts, and the derived forms go element by element or through the C library.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: dims(&self.shape), strides: dims(&self.strides), span: self.span() }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layout").field("shape", &self.shape).field("strides", &self.strides).finish()
+    }
+}
+
+impl PartialEq for Layout {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.shape.iter().eq(other.shape()) && self.strides.iter().eq(other.strides())
+    }
+}
+
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.shape.iter().zip(&self.strides).for_each(|axis| axis.hash(state));
+    }
+}
+
+#[inline]
+fn dims<T: Copy + Default>(values: &[T]) -> Dims<T> {
+    match values.len() {
+        len @ ..=6 => {
+            Dims::from_buf_and_len(std::array::from_fn(|at| values.get(at).copied().unwrap_or_default()), len)
+        }
+        _ => Dims::from_slice(values),
+    }
 }
 
 impl Layout {
     /// Checks that the element count and the farthest offsets fit in an address.
+    #[inline]
     pub fn new(shape: &[usize], strides: &[isize]) -> Result<Self> {
         ensure!(shape.len() == strides.len(), "shape {shape:?} and strides {strides:?} differ in length");
         check_size(shape)?;
-        let reach = shape.iter().zip(strides).try_fold(0usize, |reach, (&size, &stride)| {
-            reach.checked_add(size.saturating_sub(1).checked_mul(stride.unsigned_abs())?)
-        });
-        ensure!(reach.is_some_and(|n| n <= MAX_ELEMENTS), "strides {strides:?} of shape {shape:?} overflow an address");
-        // The stride of a one-element axis means nothing, so it must not tell two layouts apart.
-        let strides = shape.iter().zip(strides).map(|(&size, &stride)| if size > 1 { stride } else { 0 }).collect();
-        Ok(Self { shape: Dims::from_slice(shape), strides })
+        let mut layout = Self { shape: dims(shape), strides: dims(strides), span: 0..0 };
+        let (mut below, mut above) = (0usize, 0usize);
+        for (stride, &size) in layout.strides.iter_mut().zip(shape) {
+            // The stride of a one-element axis means nothing, so it must not tell two layouts apart.
+            *stride = if size > 1 { *stride } else { 0 };
+            let side = if *stride < 0 { &mut below } else { &mut above };
+            *side = side.saturating_add(size.saturating_sub(1).saturating_mul(stride.unsigned_abs()));
+        }
+        ensure!(
+            below.saturating_add(above) <= MAX_ELEMENTS,
+            "strides {strides:?} of shape {shape:?} overflow an address"
+        );
+        if shape.iter().all(|&size| size > 0) {
+            layout.span = -(below as isize)..above as isize + 1;
+        }
+        Ok(layout)
     }
 
     /// Row-major and without gaps.
@@ -80,18 +130,13 @@ impl Layout {
 
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
-        self.shape.contains(&0)
+        self.span.is_empty()
     }
 
     /// The offsets that elements span, relative to the element at index zero.
+    #[inline]
     pub fn span(&self) -> Range<isize> {
-        if self.is_empty() {
-            return 0..0;
-        }
-        self.shape.iter().zip(&self.strides).fold(0..1, |span, (&size, &stride)| {
-            let reach = (size - 1) as isize * stride;
-            span.start + reach.min(0)..span.end + reach.max(0)
-        })
+        self.span.clone()
     }
 
     /// The dense order that these strides resemble; channels first where they fit both.
@@ -105,11 +150,14 @@ impl Layout {
 
     /// Whether two indices might share an element. Axes that interleave count as sharing.
     pub fn may_alias(&self) -> bool {
-        let axes = self.strides.iter().map(|stride| stride.unsigned_abs()).zip(self.shape.iter().copied());
-        let mut axes: Dims<(usize, usize)> = axes.filter(|&(_, size)| size > 1).collect();
-        axes.sort_unstable();
-        let nested = axes.iter().try_fold(0, |reach, &(step, size)| (step > reach).then(|| reach + step * (size - 1)));
-        nested.is_none() && !self.is_empty()
+        let (shape, strides) = (self.shape(), self.strides());
+        // Each axis must step past all that the axes with no longer steps reach together.
+        let interleaves = |axis: usize| {
+            let step = strides[axis].unsigned_abs();
+            let inner = (0..shape.len()).filter(|&other| other != axis && strides[other].unsigned_abs() <= step);
+            step <= inner.map(|other| strides[other].unsigned_abs() * (shape[other] - 1)).sum()
+        };
+        !self.is_empty() && (0..shape.len()).any(|axis| shape[axis] > 1 && interleaves(axis))
     }
 
     /// Each element's offset, in row-major order of the indices.
@@ -135,6 +183,7 @@ impl Layout {
 /// Leaves room to count bytes of the widest format, and to add two offsets.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 16;
 
+#[inline]
 fn check_size(shape: &[usize]) -> Result<()> {
     match shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))) {
         Some(count) if count <= MAX_ELEMENTS => Ok(()),

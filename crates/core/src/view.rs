@@ -96,6 +96,7 @@ impl<'a> View<'a> {
     }
 
     /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
+    #[inline]
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
         Ok(Self { bytes: &bytes[spanned(bytes, dtype, origin, &layout)?], format: dtype.into(), layout })
     }
@@ -119,6 +120,7 @@ impl<'a> ViewMut<'a> {
     }
 
     /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
+    #[inline]
     pub fn from_bytes(bytes: &'a mut [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
         ensure!(
             !layout.may_alias(),
@@ -183,13 +185,14 @@ fn exactly(len: usize, shape: &[usize]) -> Result<Layout> {
     Ok(layout)
 }
 
+#[inline]
 fn spanned(bytes: &[u8], dtype: DType, origin: usize, layout: &Layout) -> Result<Range<usize>> {
     let (span, size) = (layout.span(), dtype.size());
     if span.is_empty() {
         return Ok(0..0);
     }
-    ensure!(bytes.as_ptr().addr().is_multiple_of(size), "{dtype} data must start at a multiple of {size} bytes");
-    let len = bytes.len() / size;
+    ensure!(bytes.as_ptr().addr() & (size - 1) == 0, "{dtype} data must start at a multiple of {size} bytes");
+    let len = bytes.len() >> size.trailing_zeros();
     match (origin.checked_add_signed(span.start), origin.checked_add_signed(span.end)) {
         (Some(start), Some(end)) if end <= len => Ok(start * size..end * size),
         _ => Err(Error::Invalid(format!(

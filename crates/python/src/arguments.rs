@@ -27,6 +27,7 @@ pub fn count(name: &str, value: &Bound<PyAny>) -> Result<usize> {
 }
 
 /// Each item of a sequence, or none if the value is not one.
+#[inline(always)]
 fn items<T>(value: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> Option<Result<Dims<T>>> {
     if let Ok(tuple) = value.cast::<PyTuple>() {
         return Some(tuple.iter_borrowed().map(|item| read(&item)).collect());
@@ -38,10 +39,12 @@ fn items<T>(value: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> 
 }
 
 /// One integer or a sequence of them.
+#[inline(always)]
 pub fn counts(name: &str, value: &Bound<PyAny>) -> Result<Dims<usize>> {
-    items(value, |item| count(name, item)).unwrap_or_else(|| Ok(Dims::from_elem(count(name, value)?, 1)))
+    items(value, |item| count(name, item)).unwrap_or_else(|| Ok(Dims::from_buf_and_len([count(name, value)?; 6], 1)))
 }
 
+#[inline(always)]
 fn padding(value: &Bound<PyAny>, rank: usize) -> Result<Padding> {
     if let Ok(text) = value.cast::<PyString>() {
         return match text.to_str()? {
@@ -101,6 +104,7 @@ impl Settings<'_, '_> {
 }
 
 /// A name, or `("leaky_relu", slope)`.
+#[inline(always)]
 pub fn activation(value: Optional) -> Result<Option<Activation>> {
     let Some(value) = value else { return Ok(None) };
     let parsed = match value.cast::<PyString>() {
@@ -114,6 +118,7 @@ pub fn activation(value: Optional) -> Result<Option<Activation>> {
 }
 
 /// The target of this name or path, with the call's remaining keywords as its planner's options.
+#[inline(always)]
 pub fn target(name: Optional, options: Option<&Bound<PyDict>>) -> Result<Target> {
     let name = match name {
         Some(name) if name.is_instance_of::<PyString>() || name.hasattr("__fspath__")? => Some(name.str()?),

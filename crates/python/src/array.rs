@@ -44,19 +44,16 @@ impl<'py> Memory<'py> {
     /// None if the elements cannot be used as they lie: byte-swapped, not aligned, or yet to be negated.
     #[inline(always)]
     fn of(name: &str, object: &Bound<'py, PyAny>) -> Result<Option<Self>> {
-        let Ok(array) = object.cast::<PyUntypedArray>() else {
-            if dlpack::is_lazily_negated(object)? {
-                return Ok(None);
-            }
-            let dlpack::Loan { data, dtype, layout, writable, keeper } = dlpack::borrow(name, object)?;
-            let owner = Owner::Foreign { object: object.clone(), _loan: keeper };
-            return Ok(Some(Self { data, dtype, layout, writable, owner }));
+        let array = match object.cast_exact::<PyUntypedArray>() {
+            Ok(array) => array,
+            Err(_) => match object.cast::<PyUntypedArray>() {
+                Ok(_) if object.hasattr(intern!(object.py(), "_mask"))? => {
+                    return Err(type_error(format!("{name} is a masked array; its mask would be ignored, so fill it")));
+                }
+                Ok(array) => array,
+                Err(_) => return Self::foreign(name, object),
+            },
         };
-        // SAFETY: the pointer is to a live object.
-        let exact = unsafe { npyffi::PyArray_CheckExact(object.py(), object.as_ptr()) } != 0;
-        if !exact && object.hasattr(intern!(object.py(), "_mask"))? {
-            return Err(type_error(format!("{name} is a masked array, whose mask would be ignored; use its filled()")));
-        }
         let descr = array.dtype();
         let dtype = match dtype::known(&descr) {
             Some(dtype) => dtype,
@@ -76,6 +73,15 @@ impl<'py> Memory<'py> {
         }
         let (layout, writable) = (Layout::new(shape, &strides)?, fields.flags & NPY_ARRAY_WRITEABLE != 0);
         Ok(Some(Self { data: fields.data.cast(), dtype, layout, writable, owner: Owner::NumPy(object.clone()) }))
+    }
+
+    fn foreign(name: &str, object: &Bound<'py, PyAny>) -> Result<Option<Self>> {
+        if dlpack::is_lazily_negated(object)? {
+            return Ok(None);
+        }
+        let dlpack::Loan { data, dtype, layout, writable, keeper } = dlpack::borrow(name, object)?;
+        let owner = Owner::Foreign { object: object.clone(), _loan: keeper };
+        Ok(Some(Self { data, dtype, layout, writable, owner }))
     }
 
     /// The bytes from the lowest element to the highest, and how many elements precede the one at index zero.
