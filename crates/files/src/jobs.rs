@@ -29,7 +29,7 @@ pub fn parse_jobs(text: &str) -> io::Result<Vec<Job>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         let Some(value) = values.next() else { break };
-        let placed = match value.map_err(|error| invalid(format!("not valid JSON: {error}")))? {
+        let placed = match value.map_err(|error| syntax_error(text, &error))? {
             Value::Array(items) => (1..).map(|item| format!("item {item}")).zip(items).collect(),
             job => vec![(format!("line {line}"), job)],
         };
@@ -40,4 +40,12 @@ pub fn parse_jobs(text: &str) -> io::Result<Vec<Job>> {
         }
     }
     if jobs.is_empty() { Err(invalid("there are no jobs in it")) } else { Ok(jobs) }
+}
+
+/// Quotes the text at fault, which shows a comment or a NaN better than a column does.
+fn syntax_error(text: &str, error: &serde_json::Error) -> io::Error {
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let start = line.floor_char_boundary(error.column().saturating_sub(20));
+    let excerpt: String = line[start..].chars().take(40).collect();
+    invalid(format!("not valid JSON: {error}, near `{excerpt}`"))
 }

@@ -149,7 +149,7 @@ fn a_replaced_file_keeps_its_links_and_permissions() {
 fn job_files_as_people_save_them() {
     let layer = parse_jobs(JOB).unwrap().remove(0).layer;
     let utf16: Vec<u8> = format!("\u{feff}{JOB}\r\n{JOB}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let spread = JOB.replace(", ", ",\n\t");
+    let spread = JOB.replace(", ", ",\n\t").replace("[9]", "[9.0]");
     let texts = [format!("\u{feff}{JOB}\r\n\r\n{JOB}"), format!("[{JOB},\n{JOB}]"), format!("{spread}\n{spread}\n\n")];
     let folder = tempdir().unwrap();
     for contents in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -166,5 +166,7 @@ fn a_bad_job_is_named_by_line_and_field() {
         error(&format!("{JOB}\n\n{}", JOB.replace("[9]", "[\"9\"]"))).starts_with("line 3: job.layer.input_size[0]")
     );
     assert!(error(&format!("{JOB}\n{}", &JOB[..40])).contains("line 2"));
+    assert!(error(&format!("# é\n{JOB}")).ends_with("line 1 column 1, near `# é`"));
+    assert!(error(&JOB.replace("[9]", "[9.5]")).contains("expected a whole number"));
     assert_eq!(error(" \n"), "there are no jobs in it");
 }
