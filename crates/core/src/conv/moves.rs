@@ -42,9 +42,41 @@ impl Move {
     /// The array after all the moves.
     ///
     /// # Panics
-    /// If the array is not of the size that the moves were made for.
+    /// If the moves were [not made for](Self::len_after) the array's length.
     pub fn apply_all<T: Copy>(moves: &[Self], data: Vec<T>, zero: T) -> Vec<T> {
         moves.iter().filter(|step| !step.is_identity()).fold(data, |data, step| step.apply(&data, zero))
+    }
+
+    /// The length of an array after all the moves, or `None` if they were not made for its length.
+    pub fn len_after(moves: &[Self], len: usize) -> Option<usize> {
+        moves.iter().try_fold(len, |total, step| match *step {
+            Self::Transpose { rows, columns, inner } => {
+                total.is_multiple_of(rows.checked_mul(columns)?.checked_mul(inner)?).then_some(total)
+            }
+            Self::Select { outer, len, inner, ref picks } => {
+                let around = outer.checked_mul(inner)?;
+                let fits = around.checked_mul(len)? == total && picks.iter().flatten().all(|&pick| pick < len);
+                around.checked_mul(picks.len()).filter(|_| fits)
+            }
+        })
+    }
+
+    /// The moves that bring back every element that these moves keep, with zeros for those that they drop.
+    pub fn undo_all(moves: &[Self]) -> Vec<Self> {
+        moves.iter().rev().map(Self::undone).collect()
+    }
+
+    fn undone(&self) -> Self {
+        match *self {
+            Self::Transpose { rows, columns, inner } => Self::Transpose { rows: columns, columns: rows, inner },
+            Self::Select { outer, len, inner, ref picks } => {
+                let mut places = vec![None; len];
+                for (place, pick) in picks.iter().enumerate() {
+                    pick.inspect(|&pick| places[pick] = Some(place));
+                }
+                Self::Select { outer, len: picks.len(), inner, picks: places }
+            }
+        }
     }
 
     /// Whether every element stays where it is.

@@ -74,11 +74,7 @@ impl ConvParams {
 
     /// The inverse of [`to_group_major`](Self::to_group_major).
     pub fn from_group_major(&self, role: Role) -> Vec<Move> {
-        let inverse = |step| match step {
-            Move::Transpose { rows, columns, inner } => Move::Transpose { rows: columns, columns: rows, inner },
-            Move::Select { .. } => unreachable!("only transposes lead to the group-major form"),
-        };
-        self.to_group_major(role).into_iter().rev().map(inverse).collect()
+        Move::undo_all(&self.to_group_major(role))
     }
 
     /// A tensor's spatial elements before an axis, along it and after it.
