@@ -16,9 +16,12 @@ use crate::output::note;
 #[derive(Args)]
 #[command(next_help_heading = "Planner")]
 pub struct PlannerArgs {
-    /// The machine to plan for; `tilewright targets` lists them [default: host]
+    /// The machine to plan for: host, ipu1, ipu2, ipu21 or a .toml file [default: host]
     #[arg(long)]
     pub target: Option<String>,
+    /// How many tiles a tile machine has
+    #[arg(long, value_name = "N")]
+    tiles: Option<NonZeroUsize>,
     /// The most threads to use
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -43,6 +46,7 @@ impl PlannerArgs {
     /// The options that were given, as a job file has them.
     pub fn options(&self) -> Map<String, Value> {
         let flags = [
+            ("tiles", self.tiles.map(|tiles| tiles.get().into())),
             ("threads", self.threads.map(|threads| threads.get().into())),
             ("memory_limit", self.memory_limit.map(|limit| limit.as_u64().into())),
             ("reproducible", self.reproducible.then_some(Value::Bool(true))),

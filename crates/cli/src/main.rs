@@ -9,6 +9,7 @@ mod plan;
 mod resnet;
 mod run;
 mod targets;
+mod tiles;
 
 use std::process::ExitCode;
 

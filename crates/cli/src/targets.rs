@@ -15,10 +15,17 @@ pub struct Targets {
     /// The targets to describe [default: all that are built in]
     #[arg(value_name = "TARGET")]
     names: Vec<String>,
+    /// Print one tile machine as a machine file, to start your own from
+    #[arg(long, value_name = "TARGET", conflicts_with_all = ["names", "json"])]
+    toml: Option<String>,
 }
 
 impl Targets {
     pub fn execute(mut self, output: Output) -> Result<()> {
+        if let Some(name) = &self.toml {
+            let machine = tilewright::ipu::Machine::named(name)?;
+            return output.print(&machine, machine.to_toml()?);
+        }
         if self.names.is_empty() {
             self.names.extend(Target::NAMES.iter().map(ToString::to_string));
         }

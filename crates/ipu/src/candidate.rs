@@ -83,6 +83,15 @@ impl Candidate {
         Self { method, input_type, partial_type, conv_groups_per_group, in_chans_per_group, partial_chans_per_group }
     }
 
+    /// The method, its block sizes and how much of the matrix engine it uses.
+    pub fn summary(&self) -> String {
+        match self.method {
+            Method::Amp { conv_units, .. } => format!("{self} on {conv_units} units"),
+            Method::Slic { chains, .. } => format!("{self} on {chains} chains"),
+            _ => self.to_string(),
+        }
+    }
+
     /// Groups, input channels and output channels per block.
     pub fn blocks(&self) -> [u64; 3] {
         [self.conv_groups_per_group, self.in_chans_per_group, self.partial_chans_per_group]

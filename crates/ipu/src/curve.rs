@@ -47,7 +47,10 @@ fn training(job: &Job) -> Result<Vec<Vec<PassPlan>>> {
     let (may_join, may_separate) = training_forms(job);
     let mut plans = if may_join { frontier(job, true)? } else { Vec::new() };
     if may_separate {
-        let passes: Vec<_> = Gradient::ALL.iter().map(|&pass| Ok(frontier(&job.for_pass(pass), false)?.concat())).collect::<Result<_>>()?;
+        let passes: Vec<_> = Gradient::ALL
+            .iter()
+            .map(|&pass| Ok(frontier(&job.for_pass(pass), false)?.concat()))
+            .collect::<Result<_>>()?;
         for limit in passes.iter().flatten().map(|plan| plan.estimate.temp_bytes()) {
             let best = |plans: &Vec<PassPlan>| plans.iter().rfind(|plan| plan.estimate.temp_bytes() <= limit).cloned();
             plans.extend(passes.iter().map(best).collect::<Option<_>>());

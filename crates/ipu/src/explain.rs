@@ -6,23 +6,22 @@ use tilewright_planner::{Explanation, Goal, RunnerUp, Term, Unit};
 
 use crate::plan::totals;
 use crate::search::{Brief, Search};
-use crate::{Method, PassPlan, Plan, Split};
+use crate::{PassPlan, Plan, Split};
 
 const RUNNERS_UP: usize = 4;
 
 impl PassPlan {
     /// The method and its block sizes, with the transforms that were searched for.
     pub fn summary(&self) -> String {
-        let (transform, mut summary) = (self.transform(), self.candidate.to_string());
-        match self.candidate.method {
-            Method::Amp { conv_units, .. } => summary += &format!(" on {conv_units} units"),
-            Method::Slic { chains, .. } => summary += &format!(" on {chains} chains"),
-            _ => {}
-        }
+        let (transform, mut summary) = (self.transform(), self.candidate.summary());
         if transform.swap_operands {
             summary += ", swapped";
         }
-        for (name, axes) in [("expanded", &transform.expand_dims), ("flattened", &transform.out_chan_flatten_dims), ("tile-expanded", &transform.tile_expand_dims)] {
+        for (name, axes) in [
+            ("expanded", &transform.expand_dims),
+            ("flattened", &transform.out_chan_flatten_dims),
+            ("tile-expanded", &transform.tile_expand_dims),
+        ] {
             if !axes.is_empty() {
                 summary += &format!(", {name} {axes:?}");
             }
@@ -34,24 +33,27 @@ impl PassPlan {
     }
 
     fn splits(&self) -> String {
-        let described = Split::parallel(self.partition.rank()).filter(|&split| self.partition[split] > 1).map(|split| {
-            let parts = self.partition[split];
-            match split {
-                Split::Groups => format!("groups {parts}"),
-                Split::In | Split::InSerial => format!("input channels {parts}"),
-                Split::Out | Split::OutSerial => format!("output channels {parts}"),
-                Split::Batch => format!("batch {parts}"),
-                Split::Field(axis) => format!("axis {axis} outputs {parts}"),
-                Split::Kernel(axis) => format!("axis {axis} taps {parts}"),
-            }
-        });
+        let described =
+            Split::parallel(self.partition.rank()).filter(|&split| self.partition[split] > 1).map(|split| {
+                let parts = self.partition[split];
+                match split {
+                    Split::Groups => format!("groups {parts}"),
+                    Split::In | Split::InSerial => format!("input channels {parts}"),
+                    Split::Out | Split::OutSerial => format!("output channels {parts}"),
+                    Split::Batch => format!("batch {parts}"),
+                    Split::Field(axis) => format!("axis {axis} outputs {parts}"),
+                    Split::Kernel(axis) => format!("axis {axis} taps {parts}"),
+                }
+            });
         Some(described.collect::<Vec<_>>().join(" x ")).filter(|splits| !splits.is_empty()).unwrap_or("none".into())
     }
 
     fn looping(&self) -> String {
         match (self.partition[Split::InSerial], self.partition[Split::OutSerial]) {
             (1, 1) => "none".into(),
-            (1, slices) if self.broadcast_input_before_loop => format!("{slices} slices of output channels, input sent first"),
+            (1, slices) if self.broadcast_input_before_loop => {
+                format!("{slices} slices of output channels, input sent first")
+            }
             (1, slices) => format!("{slices} slices of output channels"),
             (slices, _) => format!("{slices} slices of input channels"),
         }
@@ -63,27 +65,51 @@ impl Plan {
     pub fn explain(&self) -> Explanation {
         let (job, own) = (self.job(), self.pass());
         let (layer, fan_in) = (own.transformed_layer(), own.partition.depth());
-        let sizes = |size: fn(usize) -> Split| (0..layer.axes.len()).map(|axis| size(axis).size_in(layer)).collect::<Vec<_>>();
+        let sizes =
+            |size: fn(usize) -> Split| (0..layer.axes.len()).map(|axis| size(axis).size_in(layer)).collect::<Vec<_>>();
         let (inputs, outputs) = (layer.in_channels_per_group, layer.out_channels_per_group);
         let mut decisions = vec![
             ("tiles", format!("{} of {} on {}", own.partition.tiles(), job.machine.tiles, job.machine.name)),
-            ("types", format!("{} input, {} partials, {} output", job.input_type, own.candidate.partial_type, job.output_type)),
-            ("transformed layer", format!("batch {}, {} group(s) of {inputs} to {outputs} channels, outputs {:?}, kernel {:?}", layer.batch, layer.groups, sizes(Split::Field), sizes(Split::Kernel))),
+            (
+                "types",
+                format!(
+                    "{} input, {} partials, {} output",
+                    job.input_type, own.candidate.partial_type, job.output_type
+                ),
+            ),
+            (
+                "transformed layer",
+                format!(
+                    "batch {}, {} group(s) of {inputs} to {outputs} channels, outputs {:?}, kernel {:?}",
+                    layer.batch,
+                    layer.groups,
+                    sizes(Split::Field),
+                    sizes(Split::Kernel)
+                ),
+            ),
             ("splits among tiles", own.splits()),
             ("loop", own.looping()),
-            ("reduction", if fan_in > 1 { format!("{fan_in} {} partials per output", own.result_type) } else { "none".into() }),
+            (
+                "reduction",
+                if fan_in > 1 { format!("{fan_in} {} partials per output", own.result_type) } else { "none".into() },
+            ),
             ("memory limit", job.memory_limit().map_or("the least possible".into(), |limit| format!("{limit} bytes"))),
         ];
         if let Some(cycles) = self.training_cycles() {
             let form = if self.is_joint() { "one joint plan" } else { "three separate plans" };
             decisions.push(("training", format!("{form}, {cycles} cycles in all")));
             let describe = |plan: &PassPlan| format!("{}, {} cycles", plan.summary(), plan.estimate.cycles());
-            decisions.extend(["forward", "backward", "weight update"].into_iter().zip(self.passes().iter().map(describe)));
+            decisions
+                .extend(["forward", "backward", "weight update"].into_iter().zip(self.passes().iter().map(describe)));
         }
 
         let mut terms: Vec<Term> = Vec::new();
         for estimate in self.counted().iter().map(|plan| &plan.estimate) {
-            for (name, cycles) in estimate.once.listed().chain(estimate.each.listed().map(|(name, each)| (name, each * estimate.iterations))) {
+            for (name, cycles) in estimate
+                .once
+                .listed()
+                .chain(estimate.each.listed().map(|(name, each)| (name, each * estimate.iterations)))
+            {
                 match terms.iter_mut().find(|term| term.name == name) {
                     Some(term) => term.time += cycles as f64,
                     None => terms.push(Term { name, time: cycles as f64 }),
@@ -109,8 +135,11 @@ impl Plan {
             return Vec::new();
         }
         let search = Search::new(job, Brief { joint: self.is_joint(), ..Brief::default() });
-        let ranked = search.and_then(|search| search.best(Goal { keep: RUNNERS_UP + 1, ..job.goal() })).unwrap_or_default();
-        let rivals = ranked.into_iter().filter(|passes| (passes[0].candidate, passes[0].transform()) != (own[0].candidate, own[0].transform()));
+        let ranked =
+            search.and_then(|search| search.best(Goal { keep: RUNNERS_UP + 1, ..job.goal() })).unwrap_or_default();
+        let rivals = ranked
+            .into_iter()
+            .filter(|passes| (passes[0].candidate, passes[0].transform()) != (own[0].candidate, own[0].transform()));
         let runner_up = |passes: Vec<PassPlan>| {
             let (cycles, temp_bytes) = totals(&passes);
             RunnerUp { method: passes[0].summary(), time: cycles as f64, temp_bytes }

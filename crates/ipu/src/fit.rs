@@ -47,6 +47,12 @@ pub struct JobProfile {
     pub lowered_memory_limit: Option<u64>,
 }
 
+impl From<Profile> for JobProfile {
+    fn from(profile: Profile) -> Self {
+        Self { profile, lowered_memory_limit: None }
+    }
+}
+
 /// Lowers a job and profiles the program: a [whole training step](lower::training_step) with `training`, a
 /// [general product](lower::gemm) for the pass `none_matmul`, and otherwise the layer alone.
 pub fn profile(job: &Job, training: bool) -> Result<JobProfile> {

@@ -1,15 +1,10 @@
 //! What to plan.
 
-use serde_json::{Value, json};
 use tilewright_core::conv::{Axis, Rewrite};
 use tilewright_core::{ConvParams, Error, Result, ensure};
 use tilewright_planner::{Goal, Objective};
 
-use crate::parse::{self, Object};
 use crate::{Machine, Options, Pass, Precision};
-
-/// The version of the job file that this release writes.
-const FILE_VERSION: u64 = 1;
 
 /// The most multiply-adds, padding's included, that a layer may have. Cycle counts then fit in 64 bits.
 const MAX_VOLUME: f64 = (1u64 << 48) as f64;
@@ -36,46 +31,6 @@ impl Job {
     /// A job with default options, whose output is of the input's type, or half for quarter input.
     pub fn new(machine: Machine, input_type: Precision, layer: ConvParams) -> Self {
         Self { machine, input_type, output_type: input_type.max(Precision::Half), layer, options: Options::default() }
-    }
-
-    /// Reads an object with `target`, `layer` and optionally `tiles`, `input_type`, `output_type` and `options`.
-    ///
-    /// The target is a machine's name, the path of its file, or an object with what that file would hold.
-    pub fn from_value(job: Value) -> Result<Self> {
-        let mut fields: Object = parse::typed("the job", job)?;
-        let keys = ["version", "name", "target", "tiles", "input_type", "output_type", "layer", "options"];
-        parse::check_keys("job key", &fields, keys.into_iter())?;
-        let mut take = |key: &str| fields.remove(key).unwrap_or_default();
-        let version = parse::typed::<Option<u64>>("version", take("version"))?.unwrap_or(FILE_VERSION);
-        ensure!(version == FILE_VERSION, "the job's version is {version}, but this release reads {FILE_VERSION}");
-        let machine = match take("target") {
-            Value::String(name) => Machine::named(&name)?,
-            Value::Null => return Err(Error::Invalid("the job has no target, such as \"ipu2\"".into())),
-            description => Machine::from_value(description)?,
-        };
-        let tiles = parse::typed::<Option<u64>>("tiles", take("tiles"))?.unwrap_or(machine.tiles);
-        let input_type = parse::typed::<Option<_>>("input_type", take("input_type"))?.unwrap_or_default();
-        let mut job = Self::new(machine.with_tiles(tiles)?, input_type, parse::typed("layer", take("layer"))?);
-        job.output_type = parse::typed::<Option<_>>("output_type", take("output_type"))?.unwrap_or(job.output_type);
-        if let Some(options) = Some(take("options")).filter(|options| !options.is_null()) {
-            job.options = Options::from_value(options)?;
-        }
-        Ok(job)
-    }
-
-    /// The job as [`from_value`](Self::from_value) reads it.
-    pub fn to_value(&self) -> Value {
-        let Machine { name, tiles, .. } = &self.machine;
-        let is_builtin = Machine::builtin(name).is_ok_and(|known| Machine { tiles: *tiles, ..known } == self.machine);
-        json!({
-            "version": FILE_VERSION,
-            "target": if is_builtin { json!(name) } else { json!(self.machine) },
-            "tiles": tiles,
-            "input_type": self.input_type,
-            "output_type": self.output_type,
-            "layer": self.layer,
-            "options": self.options.to_value(),
-        })
     }
 
     /// The most temporary bytes that a tile may use, or `None` if the job asks for the least possible.

@@ -111,9 +111,14 @@ impl Machine {
         }
     }
 
+    /// Whether a target's name is that of a machine file.
+    pub fn is_file_name(target: &str) -> bool {
+        Path::new(target).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    }
+
     /// A built-in machine by its name, or the machine in a file whose name ends in `.toml`.
     pub fn named(target: &str) -> Result<Self> {
-        if !Path::new(target).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        if !Self::is_file_name(target) {
             return Self::builtin(target);
         }
         let in_file = |error: &dyn std::fmt::Display| Error::Invalid(format!("machine file {target}: {error}"));

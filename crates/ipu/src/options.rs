@@ -166,13 +166,6 @@ impl Options {
         Ok(options)
     }
 
-    /// The options that differ from their defaults, as [`from_value`](Self::from_value) reads them.
-    pub fn to_value(&self) -> Value {
-        let (mut all, defaults) = (serde_json::json!(self), serde_json::json!(Self::default()));
-        all.as_object_mut().into_iter().for_each(|all| all.retain(|name, value| defaults[name] != *value));
-        all
-    }
-
     pub(crate) fn validate(&self) -> Result<()> {
         let proportion = self.available_memory_proportion.0;
         ensure!(

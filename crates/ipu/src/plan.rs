@@ -39,7 +39,7 @@ impl Plan {
         Self { job: job.clone(), passes }
     }
 
-    pub fn search(job: &Job, rules: Rules) -> Result<Self> {
+    fn search(job: &Job, rules: Rules) -> Result<Self> {
         job.validate()?;
         let joint = match job.options.pass {
             Pass::FcTrainingFwd => return Ok(Self::from_passes(job, training(job, rules)?)),
@@ -121,11 +121,10 @@ impl Plan {
         Ok(pins)
     }
 
-    /// The job, the decisions and every term of the estimate.
+    /// The decisions and every term of the estimate.
     pub fn to_value(&self) -> Value {
         let output_type = self.job.output_type;
         let mut value = self.pass().to_value(output_type);
-        value["job"] = self.job.to_value();
         (value["cycles"], value["temp_bytes"]) = (json!(self.cycles()), json!(self.temp_bytes()));
         value["constraints"] = self.constraints().to_value();
         if let Some(cycles) = self.training_cycles() {

@@ -1,7 +1,8 @@
 //! Simulating operators on tensors.
 
 use tilewright_core::{
-    Cast, ConvParams, DType, Epilogue, Error, Format, Pass as Gradient, Reduction, Result, Scalar, Tolerance, View, ViewMut,
+    Cast, ConvParams, DType, Epilogue, Error, Format, Pass as Gradient, Reduction, Result, Scalar, Tolerance, View,
+    ViewMut,
 };
 
 use crate::fit::fitted;
@@ -17,17 +18,27 @@ pub struct Simulation {
     plan: Plan,
 }
 
+/// The forward pass of the plan's own layer.
+impl From<Plan> for Simulation {
+    fn from(plan: Plan) -> Self {
+        Self { forward: plan.job().layer.clone(), pass: Gradient::Forward, plan }
+    }
+}
+
 impl Simulation {
     /// Plans a pass of the job's layer. A gradient is planned as the layer that computes it.
     ///
     /// If the program would overflow a tile, it is planned again for less temporary memory than the job allows.
     pub fn new(job: &Job, pass: Gradient) -> Result<Self> {
-        job.validate()?;
-        let build = |job: &Job| Self::planned(job, pass).and_then(|planned| planned.program().map(|program| (planned, program)));
+        let build = |job: &Job| {
+            Self::planned(job, pass).and_then(|planned| planned.program().map(|program| (planned, program)))
+        };
         Ok(fitted(job, build)?.0)
     }
 
-    pub(crate) fn planned(job: &Job, pass: Gradient) -> Result<Self> {
+    /// Plans the same for the job's own limit, without finding out whether the program fits.
+    pub fn planned(job: &Job, pass: Gradient) -> Result<Self> {
+        job.validate()?;
         let plan = if pass == Gradient::Forward { Plan::new(job) } else { Plan::new(&job.for_pass(pass)) }?;
         Ok(Self { forward: job.layer.clone(), pass, plan })
     }
@@ -35,6 +46,11 @@ impl Simulation {
     /// The plan.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// Which tensor it computes.
+    pub fn pass(&self) -> Gradient {
+        self.pass
     }
 
     /// The tile program, from the two operands to the result.
@@ -56,14 +72,25 @@ impl Simulation {
         for (name, operand) in names.into_iter().zip([first, second]) {
             if Precision::of(operand.dtype())? != job.input_type {
                 let (dtype, planned) = (operand.dtype(), job.input_type);
-                return Err(Error::UnsupportedType(format!("{name} is {dtype}, but the plan's operands are {planned}")));
+                return Err(Error::UnsupportedType(format!(
+                    "{name} is {dtype}, but the plan's operands are {planned}"
+                )));
             }
         }
         let Epilogue { bias, residual, activation } = *epilogue;
-        let ending = Ending { bias: bias.map(View::format), residual: residual.map(View::format), activation, format: out.format() };
+        let ending = Ending {
+            bias: bias.map(View::format),
+            residual: residual.map(View::format),
+            activation,
+            format: out.format(),
+        };
         let program = self.lower([first.format(), second.format()], ending)?;
         // Adding zero leaves no negative zero in the data, so vertices can take that for padding.
-        let inputs = [first, second].into_iter().chain(bias).chain(residual).map(|view| values(view).map(|value| value + 0.0).collect());
+        let inputs = [first, second]
+            .into_iter()
+            .chain(bias)
+            .chain(residual)
+            .map(|view| values(view).map(|value| value + 0.0).collect());
         store(&program.simulate(inputs.collect(), job.options.stochastic_rounding)?[0], out);
         Ok(())
     }
@@ -88,7 +115,13 @@ pub fn survives_cast(machine: &Machine, input: &View, to: Format, tolerance: Tol
 }
 
 /// Reduces a tensor on the simulated machine. With a `seed`, it rounds stochastically.
-pub fn reduce(machine: &Machine, input: &View, reduction: &Reduction, seed: Option<u64>, out: &mut ViewMut) -> Result<()> {
+pub fn reduce(
+    machine: &Machine,
+    input: &View,
+    reduction: &Reduction,
+    seed: Option<u64>,
+    out: &mut ViewMut,
+) -> Result<()> {
     reduction.check((input.shape(), input.dtype()), (out.shape(), out.dtype()))?;
     let program = lower::reduce(machine, input.shape(), input.format(), out.format(), reduction)?;
     let old = reduction.update.then(|| values(&out.view()).collect());

@@ -34,7 +34,10 @@ impl MultiPlan {
     /// run one after another where that fails or is slower.
     pub fn new(jobs: &[Job]) -> Result<Self> {
         ensure!(!jobs.is_empty(), "there are no jobs to plan together");
-        ensure!(jobs.iter().all(|job| job.machine == jobs[0].machine), "jobs planned together need the same target and tiles");
+        ensure!(
+            jobs.iter().all(|job| job.machine == jobs[0].machine),
+            "jobs planned together need the same target and tiles"
+        );
         let plans: Vec<_> = jobs.iter().map(Plan::new).collect::<Result<_>>()?;
         let sequential_cycles = plans.iter().map(|plan| plan.pass().estimate.cycles()).sum();
         let sequential = Self { plans, first_tiles: None, cycles: sequential_cycles, sequential_cycles };
@@ -45,7 +48,8 @@ impl MultiPlan {
         if cycles >= sequential_cycles {
             return Ok(sequential);
         }
-        let starts = passes.iter().scan(0, |next, pass| Some(std::mem::replace(next, *next + tiles_taken(&jobs[0], pass))));
+        let starts =
+            passes.iter().scan(0, |next, pass| Some(std::mem::replace(next, *next + tiles_taken(&jobs[0], pass))));
         let first_tiles = Some(starts.collect());
         let plans = jobs.iter().zip(passes).map(|(job, pass)| Plan::from_passes(job, vec![pass])).collect();
         Ok(Self { plans, first_tiles, cycles, sequential_cycles })
@@ -56,7 +60,13 @@ impl MultiPlan {
         let lowered = |(index, plan): (usize, &Plan)| {
             let (job, first_tile) = (plan.job(), self.first_tiles.as_ref().map(|tiles| tiles[index] as usize));
             let operands = [job.input_type.dtype().into(); 2];
-            lower_layer((job, plan.pass()), (&job.layer, tilewright_core::Pass::Forward), operands, Ending::plain(job), first_tile)
+            lower_layer(
+                (job, plan.pass()),
+                (&job.layer, tilewright_core::Pass::Forward),
+                operands,
+                Ending::plain(job),
+                first_tile,
+            )
         };
         let mut programs = self.plans.iter().enumerate().map(lowered);
         let first = programs.next().expect("there is at least one job")?;
@@ -92,7 +102,8 @@ fn side_by_side(jobs: &[Job]) -> Option<Vec<PassPlan>> {
         }
     }
 
-    let (mut hidden_by, serial) = (reference.estimate.phases(), [Split::InSerial, Split::OutSerial].map(|split| pin(reference.partition[split])));
+    let (mut hidden_by, serial) =
+        (reference.estimate.phases(), [Split::InSerial, Split::OutSerial].map(|split| pin(reference.partition[split])));
     free = free.checked_sub(tiles_taken(job, &reference))?;
     let mut passes = vec![(largest, reference)];
     for (done, &index) in order.iter().enumerate() {

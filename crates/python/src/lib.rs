@@ -6,6 +6,7 @@ mod conv;
 mod dlpack;
 mod dtype;
 mod error;
+mod ipu;
 mod params;
 mod plan;
 mod settings;
@@ -14,6 +15,8 @@ mod settings;
 mod native {
     #[pymodule_export]
     use crate::conv::{Conv, PackedWeights, conv, conv_transpose, pack};
+    #[pymodule_export]
+    use crate::ipu::{MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile};
     #[pymodule_export]
     use crate::params::ConvParams;
     #[pymodule_export]

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use tilewright::Job;
 
 use crate::arguments;
-use crate::error::Result;
+use crate::error::{Result, value_error};
 
 /// How a job is done. Printing it explains it.
 #[pyclass(module = "tilewright", frozen)]
@@ -46,6 +46,12 @@ impl Plan {
     #[getter]
     fn constraints<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
         arguments::plain(py, &self.0.constraints())
+    }
+
+    /// The best plan within PopLibs' own rules, as constraints that it accepts. For tile machines only.
+    fn poplibs_constraints<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        let plan = self.0.on_tiles().ok_or_else(|| value_error("PopLibs has no plans for the host".into()))?.plan();
+        arguments::plain(py, &py.detach(|| plan.poplibs_constraints())?.to_value())
     }
 
     /// The explanation and the constraints as plain data.

@@ -99,22 +99,33 @@ impl Job {
             Target::Host(options) => {
                 Ok(HostPlan::shortlist(request, options, count)?.into_iter().map(Plan::Host).collect())
             }
+            Target::Tiles(_) => Err(self.not_timed()),
         })
     }
 
     /// The machine and its options.
     pub fn target(&self) -> Result<Target> {
-        ensure!(self.tiles.is_none(), "the host has no `tiles`; its share of the cores is options.threads");
-        Target::named(&self.target, &self.options)
+        let Some(tiles) = self.tiles else { return Target::named(&self.target, &self.options) };
+        ensure!(self.target != "host", "the host has no `tiles`; its share of the cores is options.threads");
+        // An option wins, as the command's flags are options.
+        let tiles = [("tiles".into(), tiles.into())];
+        Target::named(&self.target, &tiles.into_iter().chain(self.options.clone()).collect())
+    }
+
+    pub(crate) fn not_timed(&self) -> Error {
+        Error::Invalid(format!("{} is simulated, so its plans cannot be timed or tuned", self.target))
     }
 
     /// The formats of the first operand, the second operand and the result.
     pub fn dtypes(&self) -> Result<[DType; 3]> {
         let parse = |field: &str, name: &str| {
+            // PopLibs' name for either of the IPU's FP8 formats, which cost the same.
+            let name = if name == "quarter" { DType::F143.name() } else { name };
             name.parse::<DType>().map_err(|error| Error::Invalid(format!("job.{field}: {error}")))
         };
         let input = self.input_type.as_deref().map_or(Ok(DType::F32), |name| parse("input_type", name))?;
-        let output = self.output_type.as_deref().map_or(Ok(input), |name| parse("output_type", name))?;
+        let usual_output = if input.is_fp8() && self.target != "host" { DType::F16 } else { input };
+        let output = self.output_type.as_deref().map_or(Ok(usual_output), |name| parse("output_type", name))?;
         Ok([input, input, output])
     }
 

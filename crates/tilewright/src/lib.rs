@@ -22,6 +22,7 @@ pub mod cache;
 mod call;
 mod conv;
 mod host;
+pub mod ipu;
 mod job;
 mod json;
 mod plan;

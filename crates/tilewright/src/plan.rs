@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::ipu::TilePlan;
 use crate::{ConvParams, DType, Explanation, HostPlan, Layout, Operands, Pass, Result, Target, ViewMut, json};
 
 /// How one pass of a layer is done on one target. Clones share the plan.
@@ -13,6 +14,8 @@ use crate::{ConvParams, DType, Explanation, HostPlan, Layout, Operands, Pass, Re
 pub enum Plan {
     /// For this processor.
     Host(Arc<HostPlan>),
+    /// For a tile machine, which is simulated.
+    Tiles(Arc<TilePlan>),
 }
 
 /// What a plan is wanted for; tensors are in the order of [`Pass::roles`].
@@ -29,6 +32,15 @@ impl Plan {
     pub(crate) fn new(request: &Request, target: &Target) -> Result<Self> {
         match target {
             Target::Host(options) => HostPlan::cached(request, options).map(Self::Host),
+            Target::Tiles(target) => Ok(Self::Tiles(Arc::new(TilePlan::new(request, target)?))),
+        }
+    }
+
+    /// The plan with its profile and its memory curve, if it is for a tile machine.
+    pub fn on_tiles(&self) -> Option<&TilePlan> {
+        match self {
+            Self::Host(_) => None,
+            Self::Tiles(plan) => Some(plan),
         }
     }
 
@@ -36,6 +48,7 @@ impl Plan {
     pub(crate) fn size_in_bytes(&self) -> usize {
         match self {
             Self::Host(host) => host.plan.size_in_bytes(),
+            Self::Tiles(_) => TilePlan::BYTES,
         }
     }
 
@@ -43,6 +56,7 @@ impl Plan {
     pub fn run(&self, operands: &Operands, out: &mut ViewMut) -> Result<()> {
         match self {
             Self::Host(plan) => plan.run(operands, out),
+            Self::Tiles(plan) => plan.run(operands, out),
         }
     }
 
@@ -50,6 +64,7 @@ impl Plan {
     pub fn seconds(&self) -> Option<f64> {
         match self {
             Self::Host(host) => Some(host.plan.seconds()),
+            Self::Tiles(_) => None,
         }
     }
 
@@ -57,20 +72,20 @@ impl Plan {
     pub fn cycles(&self) -> u64 {
         match self {
             Self::Host(host) => (host.plan.seconds() * crate::Machine::host().clock_hz).round() as u64,
+            Self::Tiles(tiles) => tiles.plan().cycles(),
         }
     }
 
     /// The cycles of all three passes, where the job asked for them to be planned together.
     pub fn training_cycles(&self) -> Option<u64> {
-        match self {
-            Self::Host(_) => None,
-        }
+        self.on_tiles()?.plan().training_cycles()
     }
 
     /// The temporary memory that a run needs.
     pub fn temp_bytes(&self) -> u64 {
         match self {
             Self::Host(host) => host.plan.scratch_bytes(),
+            Self::Tiles(tiles) => tiles.plan().temp_bytes(),
         }
     }
 
@@ -78,6 +93,7 @@ impl Plan {
     pub fn constraints(&self) -> Value {
         match self {
             Self::Host(host) => json::write(host.plan.constraints()),
+            Self::Tiles(tiles) => tiles.plan().constraints().to_value(),
         }
     }
 
@@ -85,6 +101,7 @@ impl Plan {
     pub fn explain(&self) -> Explanation {
         match self {
             Self::Host(host) => host.plan.explain(),
+            Self::Tiles(tiles) => tiles.plan().explain(),
         }
     }
 
@@ -95,6 +112,11 @@ impl Plan {
         let mut object = json::write(explanation);
         object["decisions"] = Value::Object(decisions);
         object["constraints"] = self.constraints();
+        if let (Value::Object(object), Some(Value::Object(more))) =
+            (&mut object, self.on_tiles().map(|tiles| tiles.plan().to_value()))
+        {
+            object.extend(more);
+        }
         object
     }
 }

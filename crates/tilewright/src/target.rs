@@ -1,7 +1,10 @@
 //! The machines that a job can be planned for.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
+use crate::ipu::{self, TileTarget};
 use crate::{Error, Options, Result, json};
 
 /// A machine, with the options for its planner.
@@ -10,17 +13,25 @@ use crate::{Error, Options, Result, json};
 pub enum Target {
     /// The processor that this process runs on.
     Host(Options),
+    /// A simulated tile machine, such as an IPU.
+    Tiles(Arc<TileTarget>),
 }
 
 impl Target {
     /// The names of the built-in targets.
-    pub const NAMES: &[&str] = &["host"];
+    pub const NAMES: &[&str] = &["host", "ipu1", "ipu2", "ipu21"];
 
-    /// The target of this name, with options as a job file gives them.
+    /// The target of this name, or in this `.toml` file, with options as a job file gives them.
     pub fn named(name: &str, options: &Map<String, Value>) -> Result<Self> {
         match name {
             "host" => Ok(Self::Host(json::read("options", Value::Object(options.clone()))?)),
-            _ => Err(Error::Invalid(format!("target is {name:?}; the targets are {}", Self::NAMES.join(", ")))),
+            _ if Self::NAMES.contains(&name) || ipu::Machine::is_file_name(name) => {
+                Ok(TileTarget::named(name, options)?.into())
+            }
+            _ => Err(Error::Invalid(format!(
+                "target is {name:?}; the targets are {} or a .toml file",
+                Self::NAMES.join(", ")
+            ))),
         }
     }
 
@@ -28,6 +39,7 @@ impl Target {
     pub fn describe(&self) -> Value {
         match self {
             Self::Host(_) => json::write(crate::Machine::host()),
+            Self::Tiles(target) => json::write(&target.machine),
         }
     }
 }

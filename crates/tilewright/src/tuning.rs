@@ -47,6 +47,7 @@ impl Key {
     fn of(job: &Job) -> Result<Self> {
         job.with_request(|request, target| match target {
             Target::Host(options) => Ok(Self::new(request, options)),
+            Target::Tiles(_) => Err(job.not_timed()),
         })
     }
 }

@@ -32,9 +32,15 @@ pub fn cast(machine: &Machine, len: usize, from: Format, to: Format, cast: &Cast
 }
 
 /// The program that tells whether all of a tensor's values would survive a cast. Its output is one boolean.
-pub fn accuracy_check(machine: &Machine, len: usize, from: Format, to: Format, tolerance: Tolerance) -> Result<Program> {
-    check_formats(from.dtype(), to.dtype())?;
-    check_formats(to.dtype(), from.dtype())?;
+pub fn accuracy_check(
+    machine: &Machine,
+    len: usize,
+    from: Format,
+    to: Format,
+    tolerance: Tolerance,
+) -> Result<Program> {
+    check_cast(from.dtype(), to.dtype())?;
+    check_cast(to.dtype(), from.dtype())?;
     let mut program = Program::new(machine.clone())?;
     let input = Variable::spread("input", from, &[len], machine.tiles as usize);
     let (verdicts, input) = (program.add(input.like("verdicts", Bool))?, program.add(input)?);
@@ -50,7 +56,8 @@ fn is_copy(from: DType, to: DType) -> bool {
     (from == to && !from.is_fp8()) || matches!((from, to), (I32, U32) | (U32, I32) | (I64, U64) | (U64, I64))
 }
 
-pub(super) fn check_formats(from: DType, to: DType) -> Result<()> {
+/// Checks that a tile machine can cast between two formats.
+pub fn check_cast(from: DType, to: DType) -> Result<()> {
     let is_small_integer = |dtype| matches!(dtype, I8 | U8 | I16 | U16 | I32 | U32 | Bool);
     let is_plain = |dtype| is_small_integer(dtype) || matches!(dtype, F16 | F32);
     let is_quarter = |dtype| matches!(dtype, F143 | F152);
@@ -66,10 +73,18 @@ pub(super) fn check_formats(from: DType, to: DType) -> Result<()> {
 }
 
 /// Casts a variable where it lies. Without `cast`, the tile's rounding mode applies.
-pub(super) fn cast_variable(program: &mut Program, name: &str, source: VariableId, to: Format, cast: Option<Cast>) -> Result<VariableId> {
+pub(super) fn cast_variable(
+    program: &mut Program,
+    name: &str,
+    source: VariableId,
+    to: Format,
+    cast: Option<Cast>,
+) -> Result<VariableId> {
     let from = program[source].format;
-    check_formats(from.dtype(), to.dtype())?;
-    let next = |program: &mut Program, format: Format| program.add(program[source].like(format!("{} as {format}", program[source].name), format));
+    check_cast(from.dtype(), to.dtype())?;
+    let next = |program: &mut Program, format: Format| {
+        program.add(program[source].like(format!("{} as {format}", program[source].name), format))
+    };
     let convert = |program: &mut Program, source, format, conversion| {
         let result = next(program, format)?;
         push_casts(program, name, [source, result], conversion).map(|()| result)
@@ -82,9 +97,15 @@ pub(super) fn cast_variable(program: &mut Program, name: &str, source: VariableI
     let (plain, unscaled) = (Conversion { cast, ignores_scale: false }, Conversion { cast, ignores_scale: true });
     match (from.dtype(), to.dtype()) {
         (F32, F143 | F152) if !program.machine().has_fp8() => {
-            let scaled = rescale(program, source, Rescale { exponent: -to.scale(), before: Some(cast.unwrap_or_default()) })?;
+            let scaled =
+                rescale(program, source, Rescale { exponent: -to.scale(), before: Some(cast.unwrap_or_default()) })?;
             // The two roundings must not draw the same random numbers.
-            let half = convert(program, scaled, F16.into(), Conversion { cast: cast.map(|cast| cast.skip(1 << 62)), ..plain })?;
+            let half = convert(
+                program,
+                scaled,
+                F16.into(),
+                Conversion { cast: cast.map(|cast| cast.skip(1 << 62)), ..plain },
+            )?;
             convert(program, half, to, unscaled)
         }
         (F143 | F152, F32) if !program.machine().has_fp8() => {
@@ -100,14 +121,24 @@ pub(super) fn cast_variable(program: &mut Program, name: &str, source: VariableI
     }
 }
 
-fn push_casts(program: &mut Program, name: &str, [source, result]: [VariableId; 2], conversion: Conversion) -> Result<()> {
+fn push_casts(
+    program: &mut Program,
+    name: &str,
+    [source, result]: [VariableId; 2],
+    conversion: Conversion,
+) -> Result<()> {
     let sizes = [source, result].map(|id| program[id].format.dtype().size());
     let vectors = [sizes[0].max(sizes[1]), sizes[0].min(sizes[1])].map(|size| DATA_PATH_BYTES as usize / size);
     let mut calls = Vec::new();
     for alike in program[result].shards.chunk_by(|a, b| a.len() == b.len()) {
         for share in shares(program.machine(), alike[0].len(), vectors) {
             let tiles = alike.iter().map(|shard| shard.tile).collect();
-            calls.push(Call { vertex: Arc::new(CastVertex { share, conversion }), tiles, inputs: vec![source], output: result });
+            calls.push(Call {
+                vertex: Arc::new(CastVertex { share, conversion }),
+                tiles,
+                inputs: vec![source],
+                output: result,
+            });
         }
     }
     program.push(Step::Compute { name: name.into(), calls })
@@ -115,12 +146,17 @@ fn push_casts(program: &mut Program, name: &str, [source, result]: [VariableId; 
 
 /// The vertices for a tile's `len` elements, whose two formats have this few and this many to a load.
 fn shares(machine: &Machine, len: usize, [few, many]: [usize; 2]) -> Vec<CastShare> {
-    let (workers, longest) = (machine.workers_per_tile as usize, ELEMENTS_PER_REPEAT * machine.repeat_count_max as usize);
+    let (workers, longest) =
+        (machine.workers_per_tile as usize, ELEMENTS_PER_REPEAT * machine.repeat_count_max as usize);
     if len > workers * few && len <= MOST_DIVISIBLE.min(workers * longest) {
         return vec![CastShare::AllWorkers];
     }
     let grains = len.div_ceil(many);
     let busy = if len <= workers * few { len.min(1) } else { (grains / 2).clamp(1, workers) };
-    let runs = |all: Range<usize>| all.clone().step_by(longest).map(|start| start..all.end.min(start + longest)).collect();
-    (0..busy).map(|worker| share(grains, busy, worker)).map(|own| CastShare::Runs(runs(own.start * many..len.min(own.end * many)))).collect()
+    let runs =
+        |all: Range<usize>| all.clone().step_by(longest).map(|start| start..all.end.min(start + longest)).collect();
+    (0..busy)
+        .map(|worker| share(grains, busy, worker))
+        .map(|own| CastShare::Runs(runs(own.start * many..len.min(own.end * many))))
+        .collect()
 }

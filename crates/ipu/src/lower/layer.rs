@@ -42,7 +42,11 @@ pub(crate) fn lower_layer(
     let mut program = Program::new(job.machine.clone())?;
     let (roles, forward) = (pass.1.roles(), pass.0);
     let shape = forward.shape(roles[2]);
-    let grouping = Grouping { dimension: Dimension::Out, run: (shape[1] as u64).gcd(&job.input_type.weights_per_unit()), size: shape[1] as u64 };
+    let grouping = Grouping {
+        dimension: Dimension::Out,
+        run: (shape[1] as u64).gcd(&job.input_type.weights_per_unit()),
+        size: shape[1] as u64,
+    };
     let flat = [shape[0], shape[1], shape[2..].iter().product()];
     let usual = Wanted::usual(&program, "result".into(), job.output_type.dtype().into(), &flat, grouping);
 
@@ -120,11 +124,13 @@ fn finish(program: &mut Program, result: &Held, ending: Ending) -> Result<()> {
     let readable = |format: Format| if format.dtype() == DType::F16 { DType::F16 } else { DType::F32 };
     if let Some(format) = ending.bias {
         let [channels, field] = [pieces.shape[1], pieces.shape[2]];
-        let bias = program.add(Variable::spread("bias", readable(format), &[channels], program.machine().tiles as usize))?;
+        let bias =
+            program.add(Variable::spread("bias", readable(format), &[channels], program.machine().tiles as usize))?;
         program.input(bias, Vec::new());
         let needed = |shard: &Shard| {
             let [first, last] = [shard.part.start, shard.part.end - 1].map(|at| at / field);
-            let range = if first / channels == last / channels { first % channels..last % channels + 1 } else { 0..channels };
+            let range =
+                if first / channels == last / channels { first % channels..last % channels + 1 } else { 0..channels };
             Shard::new(shard.tile, std::iter::once(range).collect())
         };
         let shards = pieces.shards.iter().map(needed).collect();

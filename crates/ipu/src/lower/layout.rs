@@ -30,7 +30,8 @@ impl Grouping {
     /// Square blocks of whole loads turn in registers. Blocks that are ragged or wider than the matrix engine do not.
     pub fn transposition_unit(self, other: Self, format: Format) -> Unit {
         let load = DATA_PATH_BYTES / format.dtype().size() as u64;
-        let is_regular = |Self { run, size, .. }| run.is_multiple_of(load) && run <= 4 * load && size.is_multiple_of(run);
+        let is_regular =
+            |Self { run, size, .. }| run.is_multiple_of(load) && run <= 4 * load && size.is_multiple_of(run);
         if is_regular(self) && is_regular(other) { Unit::Load } else { Unit::Element }
     }
 }
@@ -64,7 +65,11 @@ impl Wanted {
 
     /// Adds the variable, as yet without values.
     pub fn allocate(self, program: &mut Program) -> Result<Held> {
-        Ok(Held { variable: program.add(self.variable)?, to_tensor: Move::undo_all(&self.from_tensor), grouping: self.grouping })
+        Ok(Held {
+            variable: program.add(self.variable)?,
+            to_tensor: Move::undo_all(&self.from_tensor),
+            grouping: self.grouping,
+        })
     }
 
     /// Adds the variable as the program's next input.
@@ -78,7 +83,12 @@ impl Held {
     /// The layout that this tensor has, for another of the same shape.
     pub fn layout(&self, program: &Program, name: &str) -> Wanted {
         let variable = &program[self.variable];
-        Wanted { variable: variable.like(name, variable.format), from_tensor: Move::undo_all(&self.to_tensor), grouping: self.grouping, reshapes: false }
+        Wanted {
+            variable: variable.like(name, variable.format),
+            from_tensor: Move::undo_all(&self.to_tensor),
+            grouping: self.grouping,
+            reshapes: false,
+        }
     }
 
     /// Copies the tensor into another layout; `timed` reads the cycle counters before and after.
@@ -88,7 +98,8 @@ impl Held {
     pub fn rearrange(&self, program: &mut Program, name: &str, wanted: Wanted, timed: bool) -> Result<Held> {
         let (from, to, format) = (self.grouping, wanted.grouping, wanted.variable.format);
         let has_one_order = from.size.min(to.size) == 1;
-        let transposition = (from.dimension != to.dimension && !has_one_order).then(|| from.transposition_unit(to, format));
+        let transposition =
+            (from.dimension != to.dimension && !has_one_order).then(|| from.transposition_unit(to, format));
         let run = if transposition.is_some() { to.run } else { from.run.gcd(&to.run) };
         let fills_loads = has_one_order || (run * format.dtype().size() as u64).is_multiple_of(DATA_PATH_BYTES);
         let gathers = wanted.reshapes || (transposition.is_none() && !fills_loads);
@@ -105,14 +116,16 @@ impl Held {
             _ => self.variable,
         };
         // Even where the order stays, the shapes differ.
-        let moves = [&self.to_tensor[..], &wanted.from_tensor, &[Move::Transpose { rows: 1, columns: 1, inner: 1 }]].concat();
+        let moves =
+            [&self.to_tensor[..], &wanted.from_tensor, &[Move::Transpose { rows: 1, columns: 1, inner: 1 }]].concat();
         let mut held = wanted.allocate(program)?;
         program.exchange(format!("{name}: rearrange"), source, held.variable, moves)?;
         if let Some(unit) = transposition.filter(|_| !senders_hold_less) {
             held.variable = regroup(program, held.variable, Regroup::Transpose(unit))?;
         }
         if gathers {
-            held.variable = regroup(program, held.variable, Regroup::Gather(if fills_loads { Unit::Load } else { Unit::Element }))?;
+            held.variable =
+                regroup(program, held.variable, Regroup::Gather(if fills_loads { Unit::Load } else { Unit::Element }))?;
         }
         timed.then(|| read_clock(program, name)).transpose()?;
         Ok(held)
@@ -122,6 +135,7 @@ impl Held {
 fn read_clock(program: &mut Program, name: &str) -> Result<()> {
     let tiles = program.machine().tiles as usize;
     let shards = (0..tiles).map(|tile| Shard::new(tile, std::iter::once(2 * tile..2 * tile + 2).collect()));
-    let counts = program.add(Variable::new(format!("{name} cycle counts"), DType::U32, &[2 * tiles], shards.collect()))?;
+    let counts =
+        program.add(Variable::new(format!("{name} cycle counts"), DType::U32, &[2 * tiles], shards.collect()))?;
     program.compute(format!("{name}: read cycle counter"), ReadClock, &[], counts)
 }

@@ -9,7 +9,7 @@ mod stages;
 mod tiling;
 mod training;
 
-pub use cast::{accuracy_check, cast};
+pub use cast::{accuracy_check, cast, check_cast};
 pub use layer::gemm;
 pub(crate) use layer::{Ending, lower_layer};
 pub use reduce::reduce;

@@ -35,7 +35,12 @@ pub(super) struct PassLowering<'a> {
 
 impl<'a> PassLowering<'a> {
     /// `plan` is for the layer that `gradient` makes of `forward`.
-    pub fn new(job: &'a Job, plan: &'a PassPlan, (forward, gradient): (&'a ConvParams, Gradient), first_tile: Option<usize>) -> Self {
+    pub fn new(
+        job: &'a Job,
+        plan: &'a PassPlan,
+        (forward, gradient): (&'a ConvParams, Gradient),
+        first_tile: Option<usize>,
+    ) -> Self {
         let (tiling, mut chain) = (Tiling::new(job, plan, first_tile), Rewritten::new(forward));
         derivation(gradient).into_iter().for_each(|rewrite| chain.push(rewrite));
         plan.transformed.extend(&mut chain);
@@ -57,7 +62,8 @@ impl<'a> PassLowering<'a> {
     /// How the vertices group their operands (for [`Split::In`]) or their result (for [`Split::Out`]).
     fn grouping(&self, channels: Split) -> Grouping {
         use Dimension::{Batch, In, Out};
-        let [leading, summed, produced] = [[Batch, In, Out], [Batch, Out, In], [In, Batch, Out]][self.gradient as usize];
+        let [leading, summed, produced] =
+            [[Batch, In, Out], [Batch, Out, In], [In, Batch, Out]][self.gradient as usize];
         let (groups, grain) = (self.plan.grains[Split::Groups], self.plan.grains[channels]);
         let dimension = match channels {
             _ if groups > 1 || self.plan.transform().combine_conv_groups_factor > 1 => Dimension::Groups,
@@ -66,22 +72,36 @@ impl<'a> PassLowering<'a> {
             _ => produced,
         };
         let layer = self.forward;
-        let size = [layer.groups, layer.batch, layer.in_channels_per_group, layer.out_channels_per_group][dimension as usize];
+        let size =
+            [layer.groups, layer.batch, layer.in_channels_per_group, layer.out_channels_per_group][dimension as usize];
         Grouping { dimension, run: (groups * grain).min(size as u64), size: size as u64 }
     }
 
     /// The layout in which the vertices want an operand to live.
     pub fn wanted(&self, operand: usize, format: Format) -> Wanted {
         let (role, tiling) = (self.role_of(operand), &self.tiling);
-        let from_tensor = [self.forward.to_group_major(self.gradient.roles()[operand]), self.chain.operand_moves(role).1, vec![tiling.slicing(role)]];
+        let from_tensor = [
+            self.forward.to_group_major(self.gradient.roles()[operand]),
+            self.chain.operand_moves(role).1,
+            vec![tiling.slicing(role)],
+        ];
         let name = format!("{} {}", self.name, self.tensor_name(operand));
-        let variable = Variable { rows: tiling.slices(role), ..Variable::new(name, format, &tiling.shape(role), tiling.homes(role)) };
-        Wanted { variable, from_tensor: from_tensor.concat(), grouping: self.grouping(Split::In), reshapes: self.reshapes(role) }
+        let variable = Variable {
+            rows: tiling.slices(role),
+            ..Variable::new(name, format, &tiling.shape(role), tiling.homes(role))
+        };
+        Wanted {
+            variable,
+            from_tensor: from_tensor.concat(),
+            grouping: self.grouping(Split::In),
+            reshapes: self.reshapes(role),
+        }
     }
 
     /// Whether the plan's transforms do more to an operand than reorder it.
     fn reshapes(&self, role: Role) -> bool {
-        let layer = derivation(self.gradient).map_or(self.forward.clone(), |rewrite| rewrite.apply(&self.forward.canonical()));
+        let layer =
+            derivation(self.gradient).map_or(self.forward.clone(), |rewrite| rewrite.apply(&self.forward.canonical()));
         let mut chain = Rewritten::new(&layer);
         self.plan.transformed.extend(&mut chain);
         chain.operand_moves(role).1.iter().any(|step| matches!(step, Move::Select { .. }) && !step.is_identity())
@@ -102,7 +122,10 @@ impl<'a> PassLowering<'a> {
 
     /// Copies an operand that is on the chip already into the layout of this pass.
     pub fn take(&self, program: &mut Program, operand: usize, held: &Held) -> Result<VariableId> {
-        let (name, wanted) = (format!("{} {}", self.name, self.tensor_name(operand)), self.wanted(operand, program[held.variable].format));
+        let (name, wanted) = (
+            format!("{} {}", self.name, self.tensor_name(operand)),
+            self.wanted(operand, program[held.variable].format),
+        );
         Ok(held.rearrange(program, &name, wanted, self.job.options.insert_transforms_cycle_count_progs)?.variable)
     }
 
@@ -118,7 +141,8 @@ impl<'a> PassLowering<'a> {
         let mut result = program.repeat(iterations, |program| {
             let wanted: Vec<_> = OPERANDS.into_iter().zip(homes).skip(usize::from(before_loop)).collect();
             let gathered = [input.unwrap_or_default(), self.gather(program, &wanted)?].concat();
-            let sums = self.multiply(program, gathered).and_then(|partials| self.reduce(program, partials, each_type))?;
+            let sums =
+                self.multiply(program, gathered).and_then(|partials| self.reduce(program, partials, each_type))?;
             if iterations == 1 {
                 return Ok(sums);
             }
@@ -127,8 +151,18 @@ impl<'a> PassLowering<'a> {
             total.shards.iter_mut().for_each(|shard| shard.rows = 0..total.rows);
             let total = program.add(total)?;
             match is_summing {
-                true => program.compute(format!("{name}: add to total"), Accumulate { support, precision: each_type }, &[sums], total),
-                false => program.compute(format!("{name}: update slice"), Slice { support, precision: each_type, updates: true }, &[sums], total),
+                true => program.compute(
+                    format!("{name}: add to total"),
+                    Accumulate { support, precision: each_type },
+                    &[sums],
+                    total,
+                ),
+                false => program.compute(
+                    format!("{name}: update slice"),
+                    Slice { support, precision: each_type, updates: true },
+                    &[sums],
+                    total,
+                ),
             }?;
             Ok(total)
         })?;
@@ -136,7 +170,8 @@ impl<'a> PassLowering<'a> {
             result = cast_variable(program, &format!("{name}: cast"), result, output.dtype().into(), None)?;
         }
         let unslicing = Move::undo_all(&[self.tiling.slicing(Role::Output)]);
-        let to_tensor = [unslicing, self.chain.result_moves(), self.forward.from_group_major(self.gradient.roles()[2])].concat();
+        let to_tensor =
+            [unslicing, self.chain.result_moves(), self.forward.from_group_major(self.gradient.roles()[2])].concat();
         Ok(Held { variable: result, to_tensor, grouping: self.grouping(Split::Out) })
     }
 
@@ -145,14 +180,23 @@ impl<'a> PassLowering<'a> {
         let (mut gathered, mut transfers) = (Vec::new(), Vec::new());
         for &(role, mut home) in operands {
             if program[home].rows > 1 {
-                let mut slice = Variable { rows: 1, ..program[home].like(format!("{} slice", program[home].name), program[home].format) };
+                let mut slice = Variable {
+                    rows: 1,
+                    ..program[home].like(format!("{} slice", program[home].name), program[home].format)
+                };
                 slice.shards.iter_mut().for_each(|shard| shard.rows = 0..1);
-                let (slice, vertex) = (program.add(slice)?, Slice { support: self.support, precision: self.job.input_type, updates: false });
+                let (slice, vertex) = (
+                    program.add(slice)?,
+                    Slice { support: self.support, precision: self.job.input_type, updates: false },
+                );
                 program.compute(format!("{}: take slice", self.name), vertex, &[home], slice)?;
                 home = slice;
             }
             let source = &program[home];
-            let mut needed = Variable { shards: self.tiling.needed(role), ..source.like(format!("{} on the tile", source.name), source.format) };
+            let mut needed = Variable {
+                shards: self.tiling.needed(role),
+                ..source.like(format!("{} on the tile", source.name), source.format)
+            };
             needed.shards.sort_by_key(|shard| shard.tile);
             if role == Role::Weights && self.job.options.use_128bit_conv_unit_load {
                 needed.alignment = 16;
@@ -174,7 +218,13 @@ impl<'a> PassLowering<'a> {
         let (name, candidate, tiling) = (&self.name, self.plan.candidate, &self.tiling);
         if candidate.input_type != self.job.input_type {
             for operand in &mut operands {
-                *operand = cast_variable(program, &format!("{name}: cast operand"), *operand, candidate.input_type.dtype().into(), None)?;
+                *operand = cast_variable(
+                    program,
+                    &format!("{name}: cast operand"),
+                    *operand,
+                    candidate.input_type.dtype().into(),
+                    None,
+                )?;
             }
         }
         let vertex = Convolve {
@@ -184,7 +234,12 @@ impl<'a> PassLowering<'a> {
             always_nearest: self.job.options.disable_sr_for_amp_vertices,
         };
         let shards = tiling.needed(Role::Output);
-        let partials = Variable::new(format!("{name} partials"), candidate.partial_type.dtype(), &tiling.shape(Role::Output), shards);
+        let partials = Variable::new(
+            format!("{name} partials"),
+            candidate.partial_type.dtype(),
+            &tiling.shape(Role::Output),
+            shards,
+        );
         let partials = program.add(Variable { rows: self.plan.partition.depth() as usize, ..partials })?;
         let padding = self.padding(program, &vertex.engine, operands[1], partials);
         if padding.shards.iter().any(|shard| !shard.is_empty()) {
@@ -219,8 +274,19 @@ impl<'a> PassLowering<'a> {
         if from != self.plan.candidate.partial_type {
             partials = cast_variable(program, &format!("{name}: cast"), partials, from.dtype().into(), None)?;
         }
-        combine_rows(program, name, (partials, to.dtype().into()), &fan_ins, |program, Stage { gathered, combined, is_last }| {
-            program.compute(format!("{name}: reduce"), AddRows { support, from, to: if is_last { to } else { from } }, &[gathered], combined)
-        })
+        combine_rows(
+            program,
+            name,
+            (partials, to.dtype().into()),
+            &fan_ins,
+            |program, Stage { gathered, combined, is_last }| {
+                program.compute(
+                    format!("{name}: reduce"),
+                    AddRows { support, from, to: if is_last { to } else { from } },
+                    &[gathered],
+                    combined,
+                )
+            },
+        )
     }
 }

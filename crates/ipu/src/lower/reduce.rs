@@ -9,7 +9,7 @@ use tilewright_core::DType::{Bool, F16, F32, I32, U32};
 use tilewright_core::conv::Move;
 use tilewright_core::{DType, Error, Format, ReduceOp, Reduction, Result};
 
-use super::cast::{cast_variable, check_formats};
+use super::cast::{cast_variable, check_cast};
 use super::stages::{Stage, combine_rows};
 use crate::Machine;
 use crate::estimate::support::Support;
@@ -37,7 +37,8 @@ pub fn reduce(machine: &Machine, shape: &[usize], from: Format, to: Format, redu
     let (sizes, moves) = merged(shape, &reduction.reduced_axes(shape.len())?);
     let mut program = Program::new(machine.clone())?;
     let (shards, depth) = boxes(machine, sizes, read);
-    let mut input = program.add(Variable::new("input", from, &sizes, shards.iter().map(|shard| shard.0.clone()).collect()))?;
+    let mut input =
+        program.add(Variable::new("input", from, &sizes, shards.iter().map(|shard| shard.0.clone()).collect()))?;
     program.input(input, moves);
     if from.dtype() != read {
         input = cast_variable(&mut program, "cast input", input, read.into(), None)?;
@@ -58,15 +59,22 @@ pub(super) fn reduce_variable(program: &mut Program, source: VariableId, reducti
     let (len, format) = (program[source].len(), program[source].format);
     let sizes = [1, 1, 1, len, 1];
     let (shards, depth) = boxes(program.machine(), sizes, format.dtype());
-    let input = program.add(Variable::new("input", format, &sizes, shards.iter().map(|shard| shard.0.clone()).collect()))?;
-    program.exchange("reduce: exchange input", source, input, vec![Move::Transpose { rows: 1, columns: len, inner: 1 }])?;
+    let input =
+        program.add(Variable::new("input", format, &sizes, shards.iter().map(|shard| shard.0.clone()).collect()))?;
+    program.exchange(
+        "reduce: exchange input",
+        source,
+        input,
+        vec![Move::Transpose { rows: 1, columns: len, inner: 1 }],
+    )?;
     reduce_boxes(program, input, (shards, depth), reduction, format.dtype())
 }
 
 /// The types that the vertices read and write. Casts on the tiles bring narrower ones to them and back.
 fn vertex_types(reduction: &Reduction, from: DType, to: DType) -> Result<[DType; 2]> {
     let (op, orders) = (reduction.op, matches!(reduction.op, ReduceOp::Max | ReduceOp::Min));
-    let refuse = |why: &str| Err(Error::UnsupportedType(format!("a tile machine has no {op} from {from} to {to}: {why}")));
+    let refuse =
+        |why: &str| Err(Error::UnsupportedType(format!("a tile machine has no {op} from {from} to {to}: {why}")));
     let types = match (from, to) {
         _ if matches!(op, ReduceOp::And | ReduceOp::Or) => [Bool; 2],
         (F16, F16) => [F16; 2],
@@ -77,7 +85,7 @@ fn vertex_types(reduction: &Reduction, from: DType, to: DType) -> Result<[DType;
         (U32, _) if orders => [U32; 2],
         _ => [I32; 2],
     };
-    check_formats(from, types[0]).and(check_formats(types[1], to)).map(|()| types)
+    check_cast(from, types[0]).and(check_cast(types[1], to)).map(|()| types)
 }
 
 /// The five merged sizes, and the moves that gather any third run of reduced axes into the steps.
@@ -128,7 +136,13 @@ fn boxes(machine: &Machine, sizes: [usize; 5], dtype: DType) -> (Vec<(Shard, usi
     ((0..splits.iter().product()).map(shard).collect(), splits[STEPS] * splits[ROWS])
 }
 
-fn reduce_boxes(program: &mut Program, input: VariableId, (boxes, depth): (Vec<(Shard, usize)>, usize), reduction: &Reduction, to: DType) -> Result<VariableId> {
+fn reduce_boxes(
+    program: &mut Program,
+    input: VariableId,
+    (boxes, depth): (Vec<(Shard, usize)>, usize),
+    reduction: &Reduction,
+    to: DType,
+) -> Result<VariableId> {
     let (from, sizes) = (program[input].format.dtype(), program[input].shape.clone());
     let last = Operation { op: reduction.op, from, to, scale: reduction.scale, update: reduction.update };
     // Halves lose nothing in max and min; everything else gains from float between the stages.
@@ -141,18 +155,38 @@ fn reduce_boxes(program: &mut Program, input: VariableId, (boxes, depth): (Vec<(
         Shard { rows: row..row + 1, ..Shard::new(shard.tile, region) }
     };
     let shape = [OUTER, BLOCKS, WIDTH].map(|axis| sizes[axis]);
-    let partials = program.add(Variable { rows: depth, ..Variable::new(name, first.to, &shape, boxes.into_iter().map(outputs).collect()) })?;
-    push_reductions(program, "reduce: on the tile", first, [input, partials], |shard| std::array::from_fn(|axis| shard.region[axis].len()))?;
+    let partials = program.add(Variable {
+        rows: depth,
+        ..Variable::new(name, first.to, &shape, boxes.into_iter().map(outputs).collect())
+    })?;
+    push_reductions(program, "reduce: on the tile", first, [input, partials], |shard| {
+        std::array::from_fn(|axis| shard.region[axis].len())
+    })?;
 
     let fan_ins = Support::plain(program.machine()).fan_ins(depth as u64);
-    combine_rows(program, "reduce", (partials, to.into()), &fan_ins, |program, Stage { gathered, combined, is_last }| {
-        let operation = Operation { op: reduction.op.merging(), from: between, ..if is_last { last } else { early } };
-        push_reductions(program, "reduce: across tiles", operation, [gathered, combined], |shard| [1, 1, 1, shard.rows.len(), shard.part.len()])
-    })
+    combine_rows(
+        program,
+        "reduce",
+        (partials, to.into()),
+        &fan_ins,
+        |program, Stage { gathered, combined, is_last }| {
+            let operation =
+                Operation { op: reduction.op.merging(), from: between, ..if is_last { last } else { early } };
+            push_reductions(program, "reduce: across tiles", operation, [gathered, combined], |shard| {
+                [1, 1, 1, shard.rows.len(), shard.part.len()]
+            })
+        },
+    )
 }
 
 /// Adds a compute set that deals each tile's reductions, or else their columns, to its workers.
-fn push_reductions(program: &mut Program, name: &str, operation: Operation, [input, output]: [VariableId; 2], sizes: impl Fn(&Shard) -> [usize; 5]) -> Result<()> {
+fn push_reductions(
+    program: &mut Program,
+    name: &str,
+    operation: Operation,
+    [input, output]: [VariableId; 2],
+    sizes: impl Fn(&Shard) -> [usize; 5],
+) -> Result<()> {
     let (machine, mut calls) = (program.machine(), Vec::new());
     let (workers, vector) = (machine.workers_per_tile as usize, DATA_PATH_BYTES as usize / operation.from.size());
     for alike in program[input].shards.chunk_by(|a, b| sizes(a) == sizes(b)) {

@@ -34,7 +34,8 @@ pub(super) fn combine_rows(
     let grain = 2 * DATA_PATH_BYTES as usize / first.format.dtype().size();
 
     for (stage, &fan_in) in fan_ins.iter().enumerate() {
-        let (source, is_last) = (program[partials].like(format!("{name} gathered partials"), first.format), stage + 1 == fan_ins.len());
+        let (source, is_last) =
+            (program[partials].like(format!("{name} gathered partials"), first.format), stage + 1 == fan_ins.len());
         let rows = source.rows.div_ceil(fan_in as usize);
         let (mut gathered, mut combined) = (Vec::new(), Vec::new());
         for (tiles, row) in by_region.values().flat_map(|tiles| (0..rows).map(move |row| (tiles, row))) {

@@ -44,9 +44,11 @@ impl<'a> Tiling<'a> {
         // forward pass's order, so that each weight stays on its tile.
         let others = Split::parallel(partition.rank()).filter(|split| ![Split::Out, Split::In].contains(split));
         let order = [Split::Out, Split::In].into_iter().chain(others);
-        let order = order.map(|split| if plan.origin == Origin::JointGradient { renamed(plan.pass, split) } else { split });
+        let order =
+            order.map(|split| if plan.origin == Origin::JointGradient { renamed(plan.pass, split) } else { split });
         let dithered = || if job.options.enable_conv_dithering { dither(job) } else { (0, false) };
-        let ((first, downwards), count) = (first_tile.map_or_else(dithered, |first| (first, false)), job.machine.tiles as usize);
+        let ((first, downwards), count) =
+            (first_tile.map_or_else(dithered, |first| (first, false)), job.machine.tiles as usize);
         let tile = |index: u64| {
             let (mut parts, mut rest) = (Partition::whole(partition.rank()), index);
             order.clone().for_each(|split| (parts[split], rest) = (rest % partition[split], rest / partition[split]));
@@ -65,7 +67,11 @@ impl<'a> Tiling<'a> {
     pub fn pad(&self, chain: &mut Rewritten) {
         let layer = &self.layer;
         let (inputs, outputs) = (self.slices(Role::Input), self.slices(Role::Output));
-        chain.push(Rewrite::Pad([layer.groups, inputs * layer.in_channels_per_group, outputs * layer.out_channels_per_group]));
+        chain.push(Rewrite::Pad([
+            layer.groups,
+            inputs * layer.in_channels_per_group,
+            outputs * layer.out_channels_per_group,
+        ]));
     }
 
     /// The move from a padded group-major tensor to one row for each slice.
@@ -80,7 +86,11 @@ impl<'a> Tiling<'a> {
     /// The group-major shape of one slice.
     pub fn shape(&self, role: Role) -> Dims<usize> {
         let [groups, leading, _, channels] = self.layer.group_major(role);
-        [groups, leading].into_iter().chain(self.layer.axes.iter().map(|axis| axis.size(role))).chain([channels]).collect()
+        [groups, leading]
+            .into_iter()
+            .chain(self.layer.axes.iter().map(|axis| axis.size(role)))
+            .chain([channels])
+            .collect()
     }
 
     fn range(&self, parts: &Partition, split: Split) -> Range<usize> {
@@ -90,7 +100,8 @@ impl<'a> Tiling<'a> {
     }
 
     fn region(&self, parts: &Partition, role: Role, along: impl Fn(usize) -> Range<usize>) -> Region {
-        let [leading, channels] = [[Split::Batch, Split::In], [Split::Out, Split::In], [Split::Batch, Split::Out]][role as usize];
+        let [leading, channels] =
+            [[Split::Batch, Split::In], [Split::Out, Split::In], [Split::Batch, Split::Out]][role as usize];
         let outer = [Split::Groups, leading].map(|split| self.range(parts, split));
         outer.into_iter().chain((0..self.layer.axes.len()).map(along)).chain([self.range(parts, channels)]).collect()
     }
@@ -99,7 +110,9 @@ impl<'a> Tiling<'a> {
     fn among(&self, parts: &Partition, first: Split, spatial: fn(usize) -> Split) -> (usize, usize) {
         let splits = [first].into_iter().chain((0..self.layer.axes.len()).map(spatial));
         let partition = &self.plan.partition;
-        splits.fold((0, 1), |(place, count), split| (place + count * parts[split] as usize, count * partition[split] as usize))
+        splits.fold((0, 1), |(place, count), split| {
+            (place + count * parts[split] as usize, count * partition[split] as usize)
+        })
     }
 
     /// What each tile's vertex reads of an operand or, with a row for each tile that adds to it, writes of the output.
@@ -109,7 +122,9 @@ impl<'a> Tiling<'a> {
             let region = self.region(parts, role, |axis| {
                 let [outputs, taps] = [Split::Field(axis), Split::Kernel(axis)].map(|split| self.range(parts, split));
                 match role {
-                    Role::Input => restricted(&relations[axis], &outputs, &taps).for_pass(Gradient::InputGrad).active_outputs(),
+                    Role::Input => {
+                        restricted(&relations[axis], &outputs, &taps).for_pass(Gradient::InputGrad).active_outputs()
+                    }
                     Role::Weights => taps,
                     Role::Output => outputs,
                 }
@@ -125,8 +140,13 @@ impl<'a> Tiling<'a> {
         let shard = |(tile, parts): &(usize, Partition)| {
             let region = self.region(parts, role, |axis| {
                 let (outputs, sizes) = (self.range(parts, Split::Field(axis)), &self.layer.axes[axis]);
-                let input_under = |output: usize| (output as u128 * sizes.input_size as u128 / sizes.output_size() as u128) as usize;
-                if role == Role::Input { input_under(outputs.start)..input_under(outputs.end) } else { self.range(parts, Split::Kernel(axis)) }
+                let input_under =
+                    |output: usize| (output as u128 * sizes.input_size as u128 / sizes.output_size() as u128) as usize;
+                if role == Role::Input {
+                    input_under(outputs.start)..input_under(outputs.end)
+                } else {
+                    self.range(parts, Split::Kernel(axis))
+                }
             });
             let (place, sharers) = match role {
                 Role::Input => self.among(parts, Split::Out, Split::Kernel),

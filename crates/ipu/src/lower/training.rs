@@ -25,7 +25,8 @@ pub fn training_step(job: &Job, learning_rate: f32) -> Result<Program> {
         true => Plan::new(&jobs[0])?.passes().to_vec(),
         false => jobs.iter().map(|job| Ok::<_, Error>(Plan::new(job)?.pass().clone())).collect::<Result<_>>()?,
     };
-    let [forward, backward, update] = Gradient::ALL.map(|pass| PassLowering::new(&jobs[pass as usize], &plans[pass as usize], (&job.layer, pass), None));
+    let [forward, backward, update] = Gradient::ALL
+        .map(|pass| PassLowering::new(&jobs[pass as usize], &plans[pass as usize], (&job.layer, pass), None));
     let (mut program, format) = (Program::new(job.machine.clone())?, job.input_type.dtype().into());
     let (is_joint, timed) = (plans[0].origin != Origin::Alone, job.options.insert_transforms_cycle_count_progs);
 

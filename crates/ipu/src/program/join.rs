@@ -23,7 +23,10 @@ fn renumber(step: &mut Step, offset: usize) {
             transfers.iter_mut().flat_map(|sent| [&mut sent.from, &mut sent.to]).for_each(|id| id.0 += offset);
         }
         Step::Compute { calls, .. } => {
-            calls.iter_mut().flat_map(|call| call.inputs.iter_mut().chain([&mut call.output])).for_each(|id| id.0 += offset);
+            calls
+                .iter_mut()
+                .flat_map(|call| call.inputs.iter_mut().chain([&mut call.output]))
+                .for_each(|id| id.0 += offset);
         }
         Step::Repeat { body, .. } => body.iter_mut().for_each(|step| renumber(step, offset)),
     }
@@ -31,7 +34,8 @@ fn renumber(step: &mut Step, offset: usize) {
 
 fn can_merge(a: &Step, b: &Step) -> bool {
     match (a, b) {
-        (Step::Exchange { name: a, .. }, Step::Exchange { name: b, .. }) | (Step::Compute { name: a, .. }, Step::Compute { name: b, .. }) => a == b,
+        (Step::Exchange { name: a, .. }, Step::Exchange { name: b, .. })
+        | (Step::Compute { name: a, .. }, Step::Compute { name: b, .. }) => a == b,
         (Step::Repeat { count: a, .. }, Step::Repeat { count: b, .. }) => a == b,
         _ => false,
     }
@@ -46,9 +50,13 @@ fn overlap(mut steps: Vec<Step>, others: Vec<Step>) -> Vec<Step> {
             Some(ahead) => {
                 next += ahead;
                 match (&mut steps[next], other) {
-                    (Step::Exchange { transfers, .. }, Step::Exchange { transfers: more, .. }) => transfers.extend(more),
+                    (Step::Exchange { transfers, .. }, Step::Exchange { transfers: more, .. }) => {
+                        transfers.extend(more)
+                    }
                     (Step::Compute { calls, .. }, Step::Compute { calls: more, .. }) => calls.extend(more),
-                    (Step::Repeat { body, .. }, Step::Repeat { body: more, .. }) => *body = overlap(std::mem::take(body), more),
+                    (Step::Repeat { body, .. }, Step::Repeat { body: more, .. }) => {
+                        *body = overlap(std::mem::take(body), more)
+                    }
                     _ => unreachable!("only steps of one kind merge"),
                 }
             }

@@ -45,7 +45,8 @@ impl Program {
 
 impl<'a> Liveness<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let mut liveness = Self { program, leaves: Vec::new(), spans: vec![None; program.variables.len()], loops: Vec::new() };
+        let mut liveness =
+            Self { program, leaves: Vec::new(), spans: vec![None; program.variables.len()], loops: Vec::new() };
         // The inputs are the caller's, so they outlast the program.
         program.inputs.iter().for_each(|port| liveness.touch(port.variable, 0));
         liveness.visit(&program.steps, 1);
@@ -71,7 +72,9 @@ impl<'a> Liveness<'a> {
         for step in steps {
             let start = self.leaves.len();
             let (name, used): (_, Vec<_>) = match step {
-                Step::Exchange { name, transfers } => (name, transfers.iter().flat_map(|sent| [sent.from, sent.to]).collect()),
+                Step::Exchange { name, transfers } => {
+                    (name, transfers.iter().flat_map(|sent| [sent.from, sent.to]).collect())
+                }
                 Step::Compute { name, calls } => {
                     (name, calls.iter().flat_map(|call| call.inputs.iter().copied().chain([call.output])).collect())
                 }
@@ -119,9 +122,11 @@ impl<'a> Liveness<'a> {
 
     fn overflow(&self, step: usize, tile: usize, bytes: u64) -> Error {
         let live = self.matching(|span| span.contains(&step)).map(|id| &self.program[id]);
-        let mut sizes: Vec<_> = live.filter_map(|live| Some((live.footprint(live.shard_on(tile)?), &live.name))).collect();
+        let mut sizes: Vec<_> =
+            live.filter_map(|live| Some((live.footprint(live.shard_on(tile)?), &live.name))).collect();
         sizes.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-        let largest: Vec<_> = sizes.iter().take(LISTED_VARIABLES).map(|(bytes, name)| format!("{name:?} ({bytes} bytes)")).collect();
+        let largest: Vec<_> =
+            sizes.iter().take(LISTED_VARIABLES).map(|(bytes, name)| format!("{name:?} ({bytes} bytes)")).collect();
         Error::Invalid(format!(
             "tile {tile} overflows at the step {:?}: {bytes} bytes are live, and it has {}. Its largest variables are {}. \
              It needs more tiles or a plan with less temporary memory",

@@ -52,8 +52,8 @@ use tilewright_core::{Result, ensure};
 
 pub use profile::{Profile, StepKind, StepProfile};
 pub use variable::{Region, Shard, Variable, VariableId};
-pub(crate) use vertex::{converted, scalar};
 pub use vertex::{Cycles, Operand, Output, Piece, Vertex};
+pub(crate) use vertex::{converted, scalar};
 
 use crate::Machine;
 
@@ -191,7 +191,13 @@ impl Program {
     }
 
     /// Adds an exchange of one variable.
-    pub fn exchange(&mut self, name: impl Into<String>, from: VariableId, to: VariableId, moves: Vec<Move>) -> Result<()> {
+    pub fn exchange(
+        &mut self,
+        name: impl Into<String>,
+        from: VariableId,
+        to: VariableId,
+        moves: Vec<Move>,
+    ) -> Result<()> {
         self.push(Step::Exchange { name: name.into(), transfers: vec![Transfer { from, to, moves }] })
     }
 

@@ -73,7 +73,15 @@ impl Program {
             let mut record = |kind, by_tile: &[u64], vertices| {
                 let cycles = by_tile.iter().copied().max().unwrap_or(0).saturating_mul(leaf.times);
                 let tiles = by_tile.iter().filter(|&&cycles| cycles > 0).count() as u64;
-                steps.push(StepProfile { name: leaf.name.into(), kind, cycles, times: leaf.times, tiles, live_bytes, vertices });
+                steps.push(StepProfile {
+                    name: leaf.name.into(),
+                    kind,
+                    cycles,
+                    times: leaf.times,
+                    tiles,
+                    live_bytes,
+                    vertices,
+                });
             };
             match leaf.step {
                 Step::Exchange { transfers, .. } => {
@@ -82,13 +90,22 @@ impl Program {
                 }
                 Step::Compute { calls, .. } => {
                     let vertices: BTreeSet<_> = calls.iter().map(|call| call.vertex.name()).collect();
-                    record(StepKind::Compute, &self.compute_cycles(calls), vertices.into_iter().map(String::from).collect());
+                    record(
+                        StepKind::Compute,
+                        &self.compute_cycles(calls),
+                        vertices.into_iter().map(String::from).collect(),
+                    );
                 }
                 Step::Repeat { .. } => {}
             }
         }
         let cycles = steps.iter().fold(0u64, |cycles, step| cycles.saturating_add(step.cycles));
-        Ok(Profile { cycles, steps, peak_bytes: usage.by_step.into_iter().max().unwrap_or(0), tile_bytes: usage.by_tile })
+        Ok(Profile {
+            cycles,
+            steps,
+            peak_bytes: usage.by_step.into_iter().max().unwrap_or(0),
+            tile_bytes: usage.by_tile,
+        })
     }
 
     /// Each tile's cycles. It sends a value once however many tiles take it.
@@ -109,13 +126,17 @@ impl Program {
             for shard in &to.shards {
                 let remote = shard.len() - kept(shard.tile);
                 let on_bus = shard.tile / bus * bus..(shard.tile / bus + 1) * bus;
-                let pooled = on_bus.into_iter().all(|tile| to.shard_on(tile).is_some_and(|other| other.equals_elsewhere(shard)));
+                let pooled =
+                    on_bus.into_iter().all(|tile| to.shard_on(tile).is_some_and(|other| other.equals_elsewhere(shard)));
                 let bytes = to.bytes(remote).div_ceil(if pooled { bus as u64 } else { 1 });
                 by_tile[shard.tile][1] += machine.exchange_cycles(bytes);
             }
         }
         let conflict = |cycles: u64| cycles * machine.overheads.exchange_conflict_percent / 100;
- by_tile.into_iter().map(|[sending, receiving]| sending.max(receiving) + conflict(sending.min(receiving))).collect()
+        by_tile
+            .into_iter()
+            .map(|[sending, receiving]| sending.max(receiving) + conflict(sending.min(receiving)))
+            .collect()
     }
 
     /// Each tile's cycles. A worker's vertex goes to the worker with least to do.
@@ -125,7 +146,8 @@ impl Program {
         for Call { vertex, tiles, inputs, output } in calls {
             for &tile in tiles {
                 let inputs: Vec<_> = inputs.iter().map(|&id| self.piece(id, tile)).collect();
-                let (whole, each) = by_tile[tile].get_or_insert_with(|| (machine.overheads.launch, vec![0; workers as usize]));
+                let (whole, each) =
+                    by_tile[tile].get_or_insert_with(|| (machine.overheads.launch, vec![0; workers as usize]));
                 match vertex.cycles(machine, &inputs, self.piece(*output, tile)) {
                     Cycles::Tile(cycles) => *whole += cycles,
                     Cycles::Worker(cycles) => each.iter_mut().min().into_iter().for_each(|least| *least += cycles),
@@ -140,10 +162,17 @@ impl Program {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0).max(4);
-        writeln!(f, "{:<width$}  {:<8}{:>10}{:>7}{:>7}{:>7}{:>12}  vertices", "step", "kind", "cycles", "share", "times", "tiles", "live bytes")?;
+        writeln!(
+            f,
+            "{:<width$}  {:<8}{:>10}{:>7}{:>7}{:>7}{:>12}  vertices",
+            "step", "kind", "cycles", "share", "times", "tiles", "live bytes"
+        )?;
         for StepProfile { name, kind, cycles, times, tiles, live_bytes, vertices } in &self.steps {
             let (kind, share) = (kind.name(), 100.0 * *cycles as f64 / self.cycles.max(1) as f64);
-            let line = format!("{name:<width$}  {kind:<8}{cycles:>10}{share:>6.1}%{times:>7}{tiles:>7}{live_bytes:>12}  {}", vertices.join(", "));
+            let line = format!(
+                "{name:<width$}  {kind:<8}{cycles:>10}{share:>6.1}%{times:>7}{tiles:>7}{live_bytes:>12}  {}",
+                vertices.join(", ")
+            );
             writeln!(f, "{}", line.trim_end())?;
         }
         writeln!(f, "{} cycles; at most {} bytes live on a tile", self.cycles, self.peak_bytes)

@@ -25,7 +25,12 @@ impl Program {
     /// # Errors
     /// If an array has the wrong length, or the program overflows a tile.
     pub fn simulate(&self, inputs: Vec<Vec<f64>>, seed: Option<u64>) -> Result<Vec<Vec<f64>>> {
-        ensure!(inputs.len() == self.inputs.len(), "the program has {} inputs, not {}", self.inputs.len(), inputs.len());
+        ensure!(
+            inputs.len() == self.inputs.len(),
+            "the program has {} inputs, not {}",
+            self.inputs.len(),
+            inputs.len()
+        );
         self.inputs.iter().chain(&self.outputs).try_for_each(|port| self.get(port.variable).map(drop))?;
         let liveness = Liveness::new(self);
         liveness.usage()?;
@@ -130,7 +135,8 @@ impl Chip<'_> {
     fn call(&mut self, Call { vertex, inputs, output, .. }: &Call, tile: usize, iteration: usize) {
         let program = self.program;
         let held: Vec<_> = inputs.iter().map(|&id| (program.piece(id, tile), self.slot(id, tile).clone())).collect();
-        let inputs: Vec<_> = held.iter().map(|(piece, values)| Operand { shard: piece.shard, format: piece.format, values }).collect();
+        let inputs: Vec<_> =
+            held.iter().map(|(piece, values)| Operand { shard: piece.shard, format: piece.format, values }).collect();
         // No vertex draws as many numbers as this skips.
         self.noise = self.noise.map(|noise| noise.skip(1 << 36));
         let rounding = Cast { rounding: self.noise.map_or(Rounding::Nearest, Rounding::Stochastic), ..Cast::default() };

@@ -191,8 +191,14 @@ impl Variable {
         ensure!(*alignment > 0, "the variable {name:?} has an alignment of 0; it must be at least 1");
         for (place, shard) in shards.iter().enumerate() {
             let tile = shard.tile;
-            ensure!((tile as u64) < tiles, "the variable {name:?} has a piece on tile {tile}, but there are {tiles} tiles");
-            ensure!(place == 0 || shards[place - 1].tile != tile, "the variable {name:?} has two pieces on tile {tile}");
+            ensure!(
+                (tile as u64) < tiles,
+                "the variable {name:?} has a piece on tile {tile}, but there are {tiles} tiles"
+            );
+            ensure!(
+                place == 0 || shards[place - 1].tile != tile,
+                "the variable {name:?} has two pieces on tile {tile}"
+            );
             let is_inside = shard.region.len() == shape.len()
                 && shard.region.iter().zip(shape).all(|(range, &size)| range.end <= size)
                 && shard.rows.end <= *rows

@@ -83,7 +83,9 @@ impl<'a> Family<'a> {
             (bound.cycles, bound.bytes) = (bound.cycles + more.cycles, bound.bytes.max(more.bytes));
         }
         // Costs are whole numbers, so a floor can be rounded up once rounding errors are allowed for.
-        let whole = |cycles: f64| (cycles * (1.0 - 1e-12)).ceil();
+        fn whole(cycles: f64) -> f64 {
+            (cycles * (1.0 - 1e-12)).ceil()
+        }
         bound.cycles = whole(bound.cycles);
         if self.brief.hidden_by.is_some() {
             bound.phases = bound.phases.map(whole);

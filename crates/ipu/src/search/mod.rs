@@ -16,7 +16,7 @@ use crate::{Candidate, Job, Partition, PassPlan};
 
 /// Which plans a search may return.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Rules {
+pub(crate) enum Rules {
     /// Any that can run.
     #[default]
     Ours,

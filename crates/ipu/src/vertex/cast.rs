@@ -11,8 +11,11 @@ use crate::program::{Cycles, Operand, Output, Piece, Vertex, converted, scalar};
 
 /// A worker's cycles to convert `count` contiguous elements.
 fn core_cycles(count: u64, from: DType, to: DType) -> u64 {
-    let vectorised = |width: u64, each: u64| 19 + each * (count / width) + u64::from(width.ilog2() + 2 * (count % width).count_ones());
-    let unrolled = |width: u64, first: u64, each: u64| (count / width).checked_sub(1).map_or(0, |more| first + each * more);
+    let vectorised = |width: u64, each: u64| {
+        19 + each * (count / width) + u64::from(width.ilog2() + 2 * (count % width).count_ones())
+    };
+    let unrolled =
+        |width: u64, first: u64, each: u64| (count / width).checked_sub(1).map_or(0, |more| first + each * more);
     let bytewise = |each: u64, per_byte: u64| {
         let tail = match count % 8 {
             0 => 2,
@@ -159,9 +162,13 @@ impl Vertex for CheckAccuracy {
     }
 
     fn cycles(&self, machine: &Machine, inputs: &[Piece], output: Piece) -> Cycles {
-        let (count, from, to) = (output.count().div_ceil(machine.workers_per_tile), inputs[0].format.dtype(), self.to.dtype());
+        let (count, from, to) =
+            (output.count().div_ceil(machine.workers_per_tile), inputs[0].format.dtype(), self.to.dtype());
         // There and back; then a difference, two magnitudes, the allowance, a comparison and a store.
-        Cycles::Tile(12 + machine.workers_per_tile * (18 + core_cycles(count, from, to) + core_cycles(count, to, from) + 6 * count))
+        Cycles::Tile(
+            12 + machine.workers_per_tile
+                * (18 + core_cycles(count, from, to) + core_cycles(count, to, from) + 6 * count),
+        )
     }
 
     fn run(&self, inputs: &[Operand], output: &mut Output) {

@@ -74,7 +74,10 @@ impl Convolve {
                 let position = relation.input_at(output as i64, (taps.start + tap) as i64)? as usize - first;
                 Some(Meeting { position, tap, fold: tap / fold })
             };
-            outputs[2 + index].clone().map(|output| (0..taps.len()).filter_map(|tap| meeting(output, tap)).collect()).collect()
+            outputs[2 + index]
+                .clone()
+                .map(|output| (0..taps.len()).filter_map(|tap| meeting(output, tap)).collect())
+                .collect()
         };
         self.layer.axes.iter().enumerate().map(along).collect()
     }
@@ -95,23 +98,28 @@ impl Vertex for Convolve {
             let mut reach = vec![0; weights[2 + axis].len()];
             for phase in relation.phases() {
                 for tap in 0..phase.taps.len {
-                    reach[phase.taps.at(tap as i64) as usize - weights[2 + axis].start] += phase.outputs_at(tap).len() as u64;
+                    reach[phase.taps.at(tap as i64) as usize - weights[2 + axis].start] +=
+                        phase.outputs_at(tap).len() as u64;
                 }
             }
             reach
         };
-        let reaches: Vec<_> = (0..work.axes.len()).map(|axis| match self.expanded_axes.contains(&axis) {
-            true => vec![work.axes[axis].outputs],
-            false => reach(axis),
-        }).collect();
+        let reaches: Vec<_> = (0..work.axes.len())
+            .map(|axis| match self.expanded_axes.contains(&axis) {
+                true => vec![work.axes[axis].outputs],
+                false => reach(axis),
+            })
+            .collect();
         Cycles::Tile(self.engine.cycles_within_reach(&work, &reaches))
     }
 
     fn run(&self, inputs: &[Operand], output: &mut Output) {
         let (input, weights) = (&inputs[0], &inputs[1]);
-        let (input_sizes, weight_sizes, output_sizes) = (input.shard.sizes(), weights.shard.sizes(), output.shard.sizes());
+        let (input_sizes, weight_sizes, output_sizes) =
+            (input.shard.sizes(), weights.shard.sizes(), output.shard.sizes());
         let spatial = 2..output_sizes.len() - 1;
-        let [positions, taps, field] = [&input_sizes, &weight_sizes, &output_sizes].map(|sizes| sizes[spatial.clone()].iter().product::<usize>());
+        let [positions, taps, field] =
+            [&input_sizes, &weight_sizes, &output_sizes].map(|sizes| sizes[spatial.clone()].iter().product::<usize>());
         let (batch, channels, outputs) = (output_sizes[1], weight_sizes[spatial.end], output_sizes[spatial.end]);
 
         let x: Vec<f32> = input.values.iter().map(|&value| value as f32).collect();
@@ -125,7 +133,8 @@ impl Vertex for Convolve {
         let is_amp = matches!(self.engine.candidate.method, Method::Amp { .. });
         let mut sums = Sums {
             channels,
-            half_block: (output.format.dtype() == DType::F16).then_some(self.engine.candidate.in_chans_per_group as usize),
+            half_block: (output.format.dtype() == DType::F16)
+                .then_some(self.engine.candidate.in_chans_per_group as usize),
             all_finite: x.iter().chain(w.as_flattened()).all(|value| value.is_finite()),
             rounding: if self.always_nearest && is_amp { Cast::default() } else { output.rounding },
         };
@@ -187,7 +196,14 @@ impl Sums {
     }
 
     #[inline]
-    fn add(&self, mut sums: [f32; LANES], meetings: &[Meeting], channels: Range<usize>, x: &[f32], w: &[[f32; LANES]]) -> [f32; LANES] {
+    fn add(
+        &self,
+        mut sums: [f32; LANES],
+        meetings: &[Meeting],
+        channels: Range<usize>,
+        x: &[f32],
+        w: &[[f32; LANES]],
+    ) -> [f32; LANES] {
         let is_padding = |value: f32| value.to_bits() == (PADDING as f32).to_bits();
         for meeting in meetings {
             let x = &x[meeting.position * self.channels..][channels.clone()];

@@ -81,7 +81,8 @@ impl Vertex for TransposeInPlace {
         let (from, to) = (inputs[0].shard.sizes(), output.shard.sizes());
         for (at, value) in output.values.iter_mut().enumerate() {
             let (group, row, column) = (at / (to[3] * to[4]), at / to[4] % to[3], at % to[4]);
-            *value = if column < from[3] { inputs[0].values[(group * from[3] + column) * from[4] + row] } else { PADDING };
+            *value =
+                if column < from[3] { inputs[0].values[(group * from[3] + column) * from[4] + row] } else { PADDING };
         }
     }
 }

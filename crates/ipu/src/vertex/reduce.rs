@@ -60,7 +60,8 @@ impl Reduce {
     /// Vertices for one worker's list: the first kind that takes it, or one specialised vertex for each reduction
     /// where that needs less state than a general one for all.
     pub fn for_worker(self, machine: &Machine) -> Vec<Self> {
-        let is_general = |vertex: &Self| matches!(vertex.specialisation, Specialisation::ScalarRegions | Specialisation::Default);
+        let is_general =
+            |vertex: &Self| matches!(vertex.specialisation, Specialisation::ScalarRegions | Specialisation::Default);
         let (count, whole) = (self.reductions.len(), self.specialised(machine));
         if is_general(&whole) && SPECIALISED_STATE * count < GENERAL_STATE[0] + GENERAL_STATE[1] * count {
             let single = |at: usize| Self { reductions: at..at + 1, ..whole.clone() }.specialised(machine);
@@ -133,17 +134,25 @@ impl Reduce {
         let (update, adds) = (u64::from(update), u64::from(matches!(op, Add | SquareAdd)));
         let vector = if adds == 1 { accumulators } else { load };
         let pieces = if outputs == width { steps } else { partials };
-        let gathering = if pieces > 1 { count * (pieces.max(partials / load) * machine.overheads.gather.div_ceil(machine.workers_per_tile)) } else { 0 };
+        let gathering = if pieces > 1 {
+            count * (pieces.max(partials / load) * machine.overheads.gather.div_ceil(machine.workers_per_tile))
+        } else {
+            0
+        };
         match self.specialisation {
             Specialisation::Continuous => {
                 17 + update + 2 * (partials % 2) + count * (12 + step * (partials / accumulators.min(load))) + gathering
             }
             Specialisation::SingleInput => {
                 let loads = vector / vector.min(load);
-                17 + loads.max(step) * partials / vector + partials % vector + 5 * u64::from(to != DType::F32) + gathering
+                17 + loads.max(step) * partials / vector
+                    + partials % vector
+                    + 5 * u64::from(to != DType::F32)
+                    + gathering
             }
             Specialisation::Strided | Specialisation::StridedOuter => {
-                16 + outputs.div_ceil(vector.min(load).gcd(&width)) * (3 + self.finishing() + steps * (3 + step * rows.saturating_sub(1)))
+                16 + outputs.div_ceil(vector.min(load).gcd(&width))
+                    * (3 + self.finishing() + steps * (3 + step * rows.saturating_sub(1)))
             }
             _ if matches!(op, And | Or | LogAdd) => {
                 let per_element = 24 + if op == LogAdd { 12 } else { 1 } + u64::from(from != to);
@@ -151,10 +160,13 @@ impl Reduce {
             }
             _ => {
                 let store = |width: u64| (2 + update) * width.min(DATA_PATH_BYTES / to.size() as u64) + adds;
-                let pass = |width: u64, per_row: u64| 2 * adds + store(width) + 10 * pieces + partials * (per_row + width / width.min(load));
+                let pass = |width: u64, per_row: u64| {
+                    2 * adds + store(width) + 10 * pieces + partials * (per_row + width / width.min(load))
+                };
                 let tails = (0..vector.ilog2()).map(|bit| 1 << bit).filter(|width| outputs & width != 0);
                 let tails: u64 = tails.map(|width| 2 + pass(width, 5)).sum();
-                33 + count * (24 + 2 * u64::from(vector.ilog2()) + outputs / vector * (4 + pass(vector, 5 + 2 * adds)) + tails)
+                33 + count
+                    * (24 + 2 * u64::from(vector.ilog2()) + outputs / vector * (4 + pass(vector, 5 + 2 * adds)) + tails)
             }
         }
     }
@@ -186,17 +198,22 @@ impl Vertex for Reduce {
         // Where a vector holds partials of one output, each accumulator takes its own share of them.
         let lanes = if width == 1 { self.widths()[1] as usize } else { 1 };
         let mut accumulators = vec![None; lanes];
-        for (reduction, column) in self.reductions.clone().flat_map(|at| self.columns.clone().map(move |column| (at, column))) {
+        for (reduction, column) in
+            self.reductions.clone().flat_map(|at| self.columns.clone().map(move |column| (at, column)))
+        {
             let (outer, block) = reduction.div_rem(&blocks);
             accumulators.fill(op.identity());
             for partial in 0..steps * rows {
                 let row = ((outer * steps + partial / rows) * blocks + block) * rows + partial % rows;
-                let (value, so_far) = (scalar(inputs[0].values[row * width + column], from.into()), &mut accumulators[partial % lanes]);
+                let (value, so_far) =
+                    (scalar(inputs[0].values[row * width + column], from.into()), &mut accumulators[partial % lanes]);
                 *so_far = Some(so_far.map_or(value, |so_far| combine(op, so_far, value)));
             }
             let merged = accumulators.iter().flatten().copied().reduce(|a, b| combine(op.merging(), a, b));
             let (at, format) = (reduction * width + column, output.format);
-            let Some(mut result) = merged.map(|merged| combine(ReduceOp::Mul, merged, scalar(scale, format))) else { continue };
+            let Some(mut result) = merged.map(|merged| combine(ReduceOp::Mul, merged, scalar(scale, format))) else {
+                continue;
+            };
             if update {
                 result = combine(op.merging(), scalar(output.values[at], format), result);
             }
