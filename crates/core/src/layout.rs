@@ -148,6 +148,29 @@ impl Layout {
         }
     }
 
+    /// The same elements seen with a shape that this one broadcasts to.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        let mut pairs = self.shape.iter().rev().zip(shape.iter().rev());
+        let fits = self.shape.len() <= shape.len() && pairs.all(|(&own, &size)| own == size || own == 1);
+        ensure!(fits, "shape {:?} does not broadcast to {shape:?}", self.shape);
+        let added = std::iter::repeat_n(0, shape.len() - self.shape.len());
+        Self::new(shape, &added.chain(self.strides.iter().copied()).collect::<Dims<_>>())
+    }
+
+    /// The layout without gaps whose axes lie in the same order in memory. Broadcast axes keep their places.
+    pub fn compact(&self) -> Self {
+        let mut order: Dims<usize> = (0..self.shape.len()).rev().collect();
+        let mut stepping: Dims<usize> = order.iter().copied().filter(|&axis| self.strides[axis] != 0).collect();
+        stepping.sort_by_key(|&axis| self.strides[axis].unsigned_abs());
+        order.iter_mut().filter(|axis| self.strides[**axis] != 0).zip(stepping).for_each(|(place, axis)| *place = axis);
+        let (mut strides, mut step) = (self.strides.clone(), 1);
+        for axis in order {
+            strides[axis] = if self.shape[axis] > 1 { step as isize } else { 0 };
+            step *= self.shape[axis].max(1);
+        }
+        Self { shape: self.shape.clone(), strides, span: 0..self.len() as isize }
+    }
+
     /// Whether two indices might share an element. Axes that interleave count as sharing.
     pub fn may_alias(&self) -> bool {
         let (shape, strides) = (self.shape(), self.strides());

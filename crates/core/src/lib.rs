@@ -8,6 +8,7 @@ mod epilogue;
 mod error;
 mod format;
 mod layout;
+pub mod map;
 mod reduce;
 mod tensor;
 mod view;

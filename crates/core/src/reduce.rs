@@ -163,7 +163,11 @@ impl Reduction {
         ensure!(out.0 == &expected[..], "out has shape {:?}, but the reduction gives {expected:?}", out.0);
         self.check_formats(input.1, out.1).map_err(Error::UnsupportedType)?;
         ensure!(scale.is_finite(), "scale is {scale}; it must be finite");
-        ensure!(scale == 1.0 || out.1 != DType::Bool, "scale is {scale}, but a bool result cannot be scaled");
+        ensure!(
+            scale == 1.0 || out.1.is_float() || matches!(op, ReduceOp::Add | ReduceOp::SquareAdd | ReduceOp::Mul),
+            "scale is {scale}, but {op} in {} cannot be scaled",
+            out.1
+        );
         ensure!(
             out.1.is_float() || scale == scale as i64 as f64,
             "scale is {scale}, but a result in {} needs a whole number; ask for a float dtype",

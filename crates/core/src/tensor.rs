@@ -14,7 +14,12 @@ pub struct Tensor {
 impl Tensor {
     /// A tensor of zeros, or an error if the system has no room for it.
     pub fn zeros(format: impl Into<Format>, shape: &[usize], order: MemoryOrder) -> Result<Self> {
-        let (format, layout) = (format.into(), Layout::dense(shape, order)?);
+        Self::zeros_like(format, &Layout::dense(shape, order)?)
+    }
+
+    /// As [`zeros`](Self::zeros), with the shape of a layout and its order of axes in memory.
+    pub fn zeros_like(format: impl Into<Format>, layout: &Layout) -> Result<Self> {
+        let (format, layout) = (format.into(), layout.compact());
         let bytes = layout.len() * format.dtype().size();
         let storage = bytemuck::try_zeroed_vec(bytes + CACHE_LINE).map_err(|()| Error::OutOfMemory(bytes))?;
         Ok(Self { storage, format, layout })

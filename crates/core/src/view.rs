@@ -95,6 +95,13 @@ impl<'a> View<'a> {
         Self::from_bytes(bytemuck::cast_slice(data), T::DTYPE, origin, layout)
     }
 
+    /// Other elements of the same [`bytes`](Self::bytes), among which the one at index zero is number `origin`.
+    #[inline]
+    pub fn rearranged(self, origin: usize, layout: Layout) -> Result<Self> {
+        let format = self.format;
+        Ok(Self { format, ..Self::from_bytes(self.bytes, format.dtype(), origin, layout)? })
+    }
+
     /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.
     #[inline]
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, origin: usize, layout: Layout) -> Result<Self> {
@@ -117,6 +124,13 @@ impl<'a> ViewMut<'a> {
     /// A view whose element at index zero is `data[origin]`.
     pub fn with_layout<T: Element>(data: &'a mut [T], origin: usize, layout: Layout) -> Result<Self> {
         Self::from_bytes(bytemuck::cast_slice_mut(data), T::DTYPE, origin, layout)
+    }
+
+    /// Other elements of the same [`bytes`](Self::bytes), among which the one at index zero is number `origin`.
+    #[inline]
+    pub fn rearranged(self, origin: usize, layout: Layout) -> Result<Self> {
+        let format = self.format;
+        Ok(Self { format, ..Self::from_bytes(self.bytes, format.dtype(), origin, layout)? })
     }
 
     /// As [`with_layout`](Self::with_layout), for a format known only at run time. `origin` counts elements.

@@ -1,9 +1,13 @@
 //! The CPU as a tile machine: cores are tiles, L2 is tile memory, and traffic beyond L2 is the exchange.
 
+pub mod cast;
 pub mod conv;
+mod crew;
 mod machine;
+pub mod map;
 mod options;
 mod peak;
+pub mod reduce;
 pub mod threads;
 
 pub use machine::Machine;

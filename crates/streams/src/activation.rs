@@ -40,6 +40,8 @@ macro_rules! map_vectors {
     };
 }
 
+pub(crate) use map_vectors;
+
 impl Kernel for Activate {
     type Args = Self;
     type Output = ();

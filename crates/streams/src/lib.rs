@@ -4,8 +4,14 @@
 mod activation;
 pub mod codec;
 mod convert;
-#[allow(dead_code)]
+pub mod map;
 mod math;
+pub mod reduce;
+pub mod survey;
+mod tile;
+mod walk;
 
 pub use activation::activate;
 pub use convert::Converter;
+pub use tile::{Base, TILE};
+pub use walk::Walk;

@@ -53,7 +53,7 @@ fn patterns(dtype: DType) -> Vec<u64> {
         let exponent = exponent >> 32;
         let tie = ((digits | 1) << ((zeros >> 32) % 64)).wrapping_add_signed(index as i64 % 3 - 1);
         match dtype {
-            DType::F64 if index % 8 > 0 => tie & !(0x7ff << 52) | (1023 - 155 + exponent % 290) << 52,
+            DType::F64 if !index.is_multiple_of(8) => tie & !(0x7ff << 52) | (1023 - 155 + exponent % 290) << 52,
             DType::F64 => tie,
             DType::F32 => tie & 0x7f_ffff | (exponent % 512) << 23,
             _ => ((tie as i64) >> (exponent % 64)) as u64,

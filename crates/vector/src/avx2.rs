@@ -78,6 +78,7 @@ impl Bits for Avx2 {
         fn shift_right(self, count: u32) -> Self = Self::of(_mm256_srlv_epi32(self.bits(), _mm256_set1_epi32(count as i32)));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             Self(_mm256_blendv_ps(otherwise.0, then.0, Self::of(_mm256_cmpgt_epi32(other.bits(), self.bits())).0));
+        fn permute(self, lanes: Self) -> Self = Self(_mm256_permutevar8x32_ps(self.0, lanes.bits()));
         #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
             Self::of(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_ne_bytes(read_some(from, count)))));
         #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =

@@ -74,6 +74,7 @@ impl Bits for Avx512 {
         fn shift_right(self, count: u32) -> Self = Self::of(_mm512_srlv_epi32(self.bits(), _mm512_set1_epi32(count as i32)));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             Self(_mm512_mask_blend_ps(_mm512_cmplt_epi32_mask(self.bits(), other.bits()), otherwise.0, then.0));
+        fn permute(self, lanes: Self) -> Self = Self(_mm512_permutexvar_ps(lanes.bits(), self.0));
         #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
             Self::of(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(Self::first(count), from.cast())));
         #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =

@@ -18,6 +18,8 @@ pub trait Bits: Copy {
     fn shift_right(self, count: u32) -> Self;
     /// `then` where `self < other` as signed integers, else `otherwise`.
     fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// In each lane, the lane of `self` whose number `lanes` has there as an integer.
+    fn permute(self, lanes: Self) -> Self;
 
     /// Reads a byte into the low bits of each lane.
     unsafe fn load_u8(from: *const u8, count: usize) -> Self;

@@ -65,6 +65,10 @@ impl Bits for Neon {
         fn shift_right(self, count: u32) -> Self = Self::of(vshlq_u32(self.bits(), vdupq_n_s32(-(count as i32))));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             Self(vbslq_f32(vcltq_s32(vreinterpretq_s32_f32(self.0), vreinterpretq_s32_f32(other.0)), then.0, otherwise.0));
+        fn permute(self, lanes: Self) -> Self = {
+            let bytes = vreinterpretq_u8_u32(vmlaq_n_u32(vdupq_n_u32(0x0302_0100), lanes.bits(), 0x0404_0404));
+            Self(vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(self.0), bytes)))
+        };
         #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
             Self::of(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(u32::from_le_bytes(read_some(from, count)).into())))));
         #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =

@@ -149,6 +149,7 @@ impl<const N: usize> Bits for Plain<N> {
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self = Self(from_fn(|lane| {
             if (self.0[lane].to_bits() as i32) < other.0[lane].to_bits() as i32 { then.0[lane] } else { otherwise.0[lane] }
         }));
+        fn permute(self, lanes: Self) -> Self = Self(lanes.0.map(|lane| self.0[lane.to_bits() as usize % N]));
         #[unsafe] fn load_u8(from: *const u8, count: usize) -> Self =
             Self(read_some(from, count).map(|bits| f32::from_bits(bits.into())));
         #[unsafe] fn load_u16(from: *const u16, count: usize) -> Self =

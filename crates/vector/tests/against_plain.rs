@@ -32,6 +32,7 @@ impl Kernel for EveryOperation {
                 ("shift_left", a.shift_left(3)),
                 ("shift_right", a.shift_right(5)),
                 ("if_bits_less", a.if_bits_less(b, c, a)),
+                ("permute", a.permute(b.shift_right(19).and(b.filled(f32::from_bits(V::LANES as u32 - 1))))),
                 ("abs", a.abs()),
                 ("max", a.max(b)),
                 ("min", a.min(b)),

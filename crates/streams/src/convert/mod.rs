@@ -8,10 +8,11 @@ mod stages;
 use std::mem::MaybeUninit;
 
 use tilewright_core::{Cast, DType, Format, Noise, Rounding};
-use tilewright_vector::Supported;
+use tilewright_vector::{Supported, finish_streaming};
 
 use crate::codec::Constants;
-use stages::{Run, Settings, Stage};
+use crate::tile::{Base, Buffer};
+use stages::{Run, STREAMED_BYTES, Settings, Stage};
 
 /// Elements that pass from one stage to the next at a time.
 const BLOCK: usize = 256;
@@ -62,6 +63,12 @@ impl Converter {
         self.stages[0].is_none()
     }
 
+    /// A rough estimate for data in cache.
+    #[inline]
+    pub fn cycles_per_element(&self) -> f64 {
+        (self.from_size + self.to_size) as f64 / 32.0 + 0.2 * self.stages[1..].iter().flatten().count() as f64
+    }
+
     /// Casts every element of `from` into `to`.
     ///
     /// # Panics
@@ -98,6 +105,42 @@ impl Converter {
                 [Some(only), None, ..] => only(&run),
                 _ => self.run_in_blocks(&run),
             }
+        }
+    }
+
+    /// As [`run`](Self::run), given the first element's index for stochastic rounding. With `streaming` the results bypass
+    /// the caches, which saves reading the old contents of a large output.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline]
+    pub unsafe fn run_from_index(&self, from: Base, to: Base, len: usize, index: u64, streaming: Option<Supported>) {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match streaming {
+                Some(isa) => self.stream(isa, from, to, len, index),
+                None => self.run_indexed(from.pointer(), to.pointer(), len, [index, 1]),
+            }
+        }
+    }
+
+    unsafe fn stream(&self, isa: Supported, from: Base, to: Base, len: usize, index: u64) {
+        let (mut buffer, block) = (Buffer::new(), STREAMED_BYTES / self.to_size);
+        let head = (to.pointer().addr().wrapping_neg() % 64 / self.to_size).min(len);
+        let tail = len - (len - head) % block;
+        // SAFETY: the three stretches make up the run, and those that are streamed are whole cache lines.
+        unsafe {
+            let convert = |start: usize, len: usize, to: *mut u8| {
+                self.run_indexed(from.offset(start as isize).pointer(), to, len, [index + start as u64, 1])
+            };
+            convert(0, head, to.pointer());
+            for start in (head..tail).step_by(block) {
+                let staged = buffer.pointer();
+                convert(start, block, staged);
+                isa.run::<stages::Stream>(&(staged.cast_const(), to.offset(start as isize).pointer()));
+            }
+            finish_streaming();
+            convert(tail, len - tail, to.offset(tail as isize).pointer());
         }
     }
 

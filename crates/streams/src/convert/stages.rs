@@ -48,6 +48,24 @@ impl<From: Codec, To: Codec> Kernel for Floats<From, To> {
     }
 }
 
+pub(super) const STREAMED_BYTES: usize = 1024;
+
+/// Copies [`STREAMED_BYTES`] past the caches, to the start of a cache line.
+pub(super) struct Stream;
+
+impl Kernel for Stream {
+    type Args = (*const u8, *mut u8);
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&(from, to): &Self::Args) {
+        for at in (0..STREAMED_BYTES / 4).step_by(V::LANES) {
+            // SAFETY: the caller vouches for both runs and the alignment.
+            unsafe { V::load(from.cast::<f32>().add(at)).store_streaming(to.cast::<f32>().add(at)) }
+        }
+    }
+}
+
 /// Defines kernels by what they do to one element. The compiler vectorises the loop for each instruction set.
 macro_rules! element_kernels {
     ($($kernel:ty: |$x:ident: $from:ty, $settings:pat_param, $index:pat_param| -> $to:ty $body:block)*) => {$(
