@@ -3,7 +3,6 @@ from os import PathLike
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, final
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 # A NumPy array or any DLPack array on the CPU. Results are of the first operand's library.
 _Array: TypeAlias = Any
@@ -12,6 +11,10 @@ _PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Padding: TypeAlias = SupportsIndex | Sequence[_PerAxis] | Literal["same", "valid"]
 _Activation: TypeAlias = str | tuple[str, float]
 _Path: TypeAlias = str | PathLike[str]
+# NumPy's, ml_dtypes' or PyTorch's type, or its name.
+_DType: TypeAlias = Any
+_Scales: TypeAlias = Sequence[int] | int
+_Rounding: TypeAlias = Literal["nearest", "stochastic"]
 _Job: TypeAlias = dict[str, Any]
 
 __version__: str
@@ -53,7 +56,7 @@ class Conv:
     def __new__(cls, params: ConvParams, target: _Path = "host", **options: Any) -> Conv: ...
     @property
     def params(self) -> ConvParams: ...
-    def pack(self, w: _Array) -> PackedWeights: ...
+    def pack(self, w: _Array, *, scale: int = 0) -> PackedWeights: ...
     def forward(
         self,
         x: _Like,
@@ -63,14 +66,28 @@ class Conv:
         *,
         activation: _Activation | None = None,
         residual: _Array | None = None,
-        dtype: DTypeLike | None = None,
+        dtype: _DType | None = None,
+        scales: _Scales | None = None,
     ) -> _Like: ...
     def input_grad(
-        self, dy: _Like, w: _Array | PackedWeights, out: _Like | None = None, *, dtype: DTypeLike | None = None
+        self,
+        dy: _Like,
+        w: _Array | PackedWeights,
+        out: _Like | None = None,
+        *,
+        dtype: _DType | None = None,
+        scales: _Scales | None = None,
     ) -> _Like: ...
     def weight_grad(
-        self, x: _Like, dy: _Array, out: _Like | None = None, *, dtype: DTypeLike | None = None
+        self,
+        x: _Like,
+        dy: _Array,
+        out: _Like | None = None,
+        *,
+        dtype: _DType | None = None,
+        scales: _Scales | None = None,
     ) -> _Like: ...
+    def bias_grad(self, dy: _Like, out: _Like | None = None, *, dtype: _DType | None = None) -> _Like: ...
 
 @final
 class Plan:
@@ -144,7 +161,8 @@ def conv(
     out: _Like | None = None,
     activation: _Activation | None = None,
     residual: _Array | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
     target: _Path = "host",
     **options: Any,
 ) -> _Like: ...
@@ -161,11 +179,104 @@ def conv_transpose(
     out: _Like | None = None,
     activation: _Activation | None = None,
     residual: _Array | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
     target: _Path = "host",
     **options: Any,
 ) -> _Like: ...
-def pack(w: _Array) -> PackedWeights: ...
+def matmul(
+    a: _Like,
+    b: _Array | PackedWeights,
+    bias: _Array | None = None,
+    *,
+    out: _Like | None = None,
+    activation: _Activation | None = None,
+    residual: _Array | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def linear(
+    x: _Like,
+    w: _Array | PackedWeights,
+    bias: _Array | None = None,
+    *,
+    out: _Like | None = None,
+    activation: _Activation | None = None,
+    residual: _Array | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def linear_input_grad(
+    dy: _Like,
+    w: _Array | PackedWeights,
+    *,
+    out: _Like | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def linear_weight_grad(
+    x: _Like,
+    dy: _Array,
+    *,
+    out: _Like | None = None,
+    dtype: _DType | None = None,
+    scales: _Scales | None = None,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def cast(
+    a: _Like,
+    dtype: _DType | None = None,
+    out: _Like | None = None,
+    *,
+    scale: _Scales = 0,
+    saturate: bool = False,
+    rounding: _Rounding = "nearest",
+    seed: int = 0,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def cast_accuracy(
+    a: _Array,
+    dtype: _DType,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    scale: _Scales = 0,
+    saturate: bool = False,
+    rounding: _Rounding = "nearest",
+    seed: int = 0,
+) -> dict[str, Any]: ...
+def best_scale(a: _Array, dtype: _DType) -> int: ...
+def to_metadata(dtype: _DType, scale: int = 0) -> int: ...
+def from_metadata(byte: int) -> tuple[np.dtype[Any], int]: ...
+def reduce(
+    a: _Like,
+    op: str,
+    axes: _PerAxis | None = None,
+    *,
+    dtype: _DType | None = None,
+    scale: float = 1.0,
+    out: _Like | None = None,
+    update: bool = False,
+    keepdims: bool = False,
+    scales: _Scales | None = None,
+    target: _Path = "host",
+    **options: Any,
+) -> _Like: ...
+def explain_reduce(
+    a: _Array, op: str, axes: _PerAxis | None = None, *, dtype: _DType | None = None, **options: Any
+) -> str: ...
+def elementwise(
+    formula: str, inputs: dict[str, _Array], *, out: _Array | None = None, dtype: _DType | None = None, **options: Any
+) -> _Array: ...
+def pack(w: _Array, *, scale: int = 0) -> PackedWeights: ...
 def plan(job: _Job) -> Plan: ...
 def candidates(job: _Job, joint: bool = False, tile_expand_dims: bool = False) -> list[dict[str, Any]]: ...
 def profile(job: _Job, training: bool = False) -> Profile: ...

@@ -145,6 +145,13 @@ impl Reduction {
         Ok(axes.filter_map(|(&size, reduced)| if reduced { self.keep_dims.then_some(1) } else { Some(size) }).collect())
     }
 
+    /// The result's layout unless the caller has one: dense, with the input's order of axes in memory.
+    pub fn output_layout(&self, input: &Layout) -> Result<Layout> {
+        let axes = input.strides().iter().zip(self.reduced_axes(input.shape().len())?);
+        let strides: Dims<_> = axes.filter(|axis| self.keep_dims || !axis.1).map(|axis| *axis.0).collect();
+        Ok(Layout::new(&self.output_shape(input.shape())?, &strides)?.compact())
+    }
+
     /// The result's format unless the caller names one: the input's, or `f32` for FP8.
     pub fn default_dtype(input: DType) -> DType {
         if input.is_fp8() { DType::F32 } else { input }

@@ -30,8 +30,17 @@ impl<Bytes: AsRef<[u8]>> Strided<Bytes> {
     }
 
     /// The same FP8 elements, with values of `2^scale` times what their bits say.
-    pub fn with_scale(self, scale: i32) -> Result<Self> {
-        Ok(Self { format: Format::new(self.dtype(), scale)?, ..self })
+    pub fn with_scale(mut self, scale: i32) -> Result<Self> {
+        self.set_scale(scale).map(|()| self)
+    }
+
+    /// As [`with_scale`](Self::with_scale), in place.
+    #[inline]
+    pub fn set_scale(&mut self, scale: i32) -> Result<()> {
+        if scale != self.format.scale() {
+            self.format = Format::new(self.dtype(), scale)?;
+        }
+        Ok(())
     }
 
     /// The shape and strides.
@@ -174,6 +183,11 @@ impl<'a> ViewMut<'a> {
             let bits = cast.encode(value, self.format, index).to_ne_bytes();
             self.bytes[origin.wrapping_add_signed(offset) * size..][..size].copy_from_slice(&bits[low_bytes(size)]);
         }
+    }
+
+    /// The same elements, borrowed for a shorter time.
+    pub fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut { bytes: self.bytes, format: self.format, layout: self.layout.clone() }
     }
 
     /// The same elements, to read.

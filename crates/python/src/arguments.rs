@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
 use serde_json::{Map, Value};
 use tilewright::{Activation, Dims, Geometry, Padding, Target};
 
@@ -26,11 +26,41 @@ pub fn count(name: &str, value: &Bound<PyAny>) -> Result<usize> {
     })
 }
 
+/// An integer within `T`'s range.
+#[inline(always)]
+pub fn integer<T: TryFrom<i64>>(name: &str, value: &Bound<PyAny>) -> Result<T> {
+    let out_of_range = || value_error(format!("{name} has the value {value}, which is out of range"));
+    match value.extract::<i64>() {
+        Ok(whole) => whole.try_into().map_err(|_| out_of_range()),
+        Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => Err(out_of_range()),
+        Err(_) => Err(wrong_type(name, value, "an integer")),
+    }
+}
+
+/// One such integer or a sequence of them.
+#[inline(always)]
+pub fn integers<T: TryFrom<i64>>(name: &str, value: &Bound<PyAny>) -> Result<Dims<T>> {
+    items(value, |item| integer(name, item)).unwrap_or_else(|| Ok([integer(name, value)?].into_iter().collect()))
+}
+
+/// The FP8 scale of each operand and then of the result, which may be left out.
+#[inline(always)]
+pub fn scales<const N: usize>(value: Optional) -> Result<[i32; N]> {
+    let Some(value) = value else { return Ok([0; N]) };
+    match integers("scales", value)? {
+        given if (N - 1..=N).contains(&given.len()) => Ok(std::array::from_fn(|at| *given.get(at).unwrap_or(&0))),
+        _ => Err(value_error(format!("scales is {value}; give an exponent for each operand, then any for the result"))),
+    }
+}
+
 /// Each item of a sequence, or none if the value is not one.
 #[inline(always)]
 fn items<T>(value: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> Option<Result<Dims<T>>> {
     if let Ok(tuple) = value.cast::<PyTuple>() {
         return Some(tuple.iter_borrowed().map(|item| read(&item)).collect());
+    }
+    if let Ok(list) = value.cast_exact::<PyList>() {
+        return Some(list.iter().map(|item| read(&item)).collect());
     }
     if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyString>() || value.is_instance_of::<PyBytes>() {
         return None;

@@ -10,7 +10,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
-use tilewright::{DType, Dims, Error, Layout, View, ViewMut};
+use tilewright::{DType, Dims, Error, Layout, View, ViewMut, Wanted};
 
 use crate::error::{Result, type_error, value_error};
 use crate::{dlpack, dtype};
@@ -131,6 +131,12 @@ impl<'py> Input<'py> {
         Self::new(name, &py.import("numpy")?.call_method1(intern!(py, "array"), (object, native))?)
     }
 
+    /// Gives FP8 elements their scale.
+    #[inline(always)]
+    pub fn set_scale(&mut self, scale: i32) -> Result<()> {
+        self.view.set_scale(scale).map_err(|error| value_error(format!("{}: {error}", self.name)))
+    }
+
     pub fn view(&self) -> &View<'_> {
         &self.view
     }
@@ -196,6 +202,25 @@ impl<'py> Output<'py> {
         // SAFETY: as in `Input::new`; both callers have made sure that it is writable and shared with no input.
         let view = ViewMut::from_bytes(unsafe { &mut *bytes }, memory.dtype, origin, memory.layout)?;
         Ok(Self { view, owner: memory.owner, example })
+    }
+
+    /// Checks the `dtype` argument, if there is one, against the array.
+    #[inline(always)]
+    pub fn holding(self, dtype: Option<DType>) -> Result<Self> {
+        match dtype.filter(|&dtype| dtype != self.dtype()) {
+            Some(dtype) => Err(type_error(format!("dtype is {dtype}, but out holds {}", self.dtype()))),
+            None => Ok(self),
+        }
+    }
+
+    /// Gives FP8 elements their scale.
+    #[inline(always)]
+    pub fn set_scale(&mut self, scale: i32) -> Result<()> {
+        self.view.set_scale(scale).map_err(|error| value_error(format!("the result: {error}")))
+    }
+
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted { dtype: self.dtype(), layout: Some(self.layout()) }
     }
 
     pub fn dtype(&self) -> DType {

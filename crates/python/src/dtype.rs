@@ -43,12 +43,25 @@ pub fn of(name: &str, descr: &Bound<PyArrayDescr>) -> Result<DType> {
     Ok(dtype)
 }
 
-/// The format that an argument names: a string, or anything that `numpy.dtype` takes.
+/// The format that an argument names: a string, one of PyTorch's types, or anything that `numpy.dtype` takes.
+#[inline]
 pub fn argument(name: &str, value: &Bound<PyAny>) -> Result<DType> {
-    match value.cast::<PyString>().ok().and_then(|text| text.to_str().ok()?.parse().ok()) {
-        Some(dtype) => Ok(dtype),
-        None => of(name, &PyArrayDescr::new(value.py(), value)?),
+    if let Ok(descr) = value.cast::<PyArrayDescr>() {
+        return known(descr).map_or_else(|| of(name, descr), Ok);
     }
+    if let Some(dtype) = value.cast::<PyString>().ok().and_then(|text| text.to_str().ok()?.parse().ok()) {
+        return Ok(dtype);
+    }
+    match PyArrayDescr::new(value.py(), value) {
+        Ok(descr) => of(name, &descr),
+        Err(_) => named(name, value.str()?.to_str()?.trim_start_matches("torch.")),
+    }
+}
+
+/// The `dtype` argument.
+#[inline]
+pub fn optional(value: Option<&Bound<PyAny>>) -> Result<Option<DType>> {
+    value.map(|value| argument("dtype", value)).transpose()
 }
 
 pub fn named(argument: &str, name: &str) -> Result<DType> {

@@ -2,25 +2,40 @@
 
 mod arguments;
 mod array;
+mod cast;
 mod conv;
 mod dlpack;
 mod dtype;
+mod elementwise;
 mod error;
 mod ipu;
+mod operands;
 mod params;
 mod plan;
+mod product;
+mod reduce;
 mod settings;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use crate::conv::{Conv, PackedWeights, conv, conv_transpose, pack};
+    use crate::cast::{best_scale, cast, cast_accuracy, from_metadata, to_metadata};
+    #[pymodule_export]
+    use crate::conv::{Conv, conv, conv_transpose};
+    #[pymodule_export]
+    use crate::elementwise::elementwise;
     #[pymodule_export]
     use crate::ipu::{MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile};
+    #[pymodule_export]
+    use crate::operands::{PackedWeights, pack};
     #[pymodule_export]
     use crate::params::ConvParams;
     #[pymodule_export]
     use crate::plan::{Plan, plan};
+    #[pymodule_export]
+    use crate::product::{linear, linear_input_grad, linear_weight_grad, matmul};
+    #[pymodule_export]
+    use crate::reduce::{explain_reduce, reduce};
     #[pymodule_export]
     use crate::settings::{
         cache_info, clear_cache, clear_tuning, describe_target, load_tuning, set_cache_limit, time_plans, tune,

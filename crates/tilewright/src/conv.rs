@@ -79,7 +79,8 @@ pub struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    fn gradient(pass: Pass, first: &'a View<'a>, second: Weights<'a>) -> Self {
+    /// A pass with no epilogue.
+    pub fn bare(pass: Pass, first: &'a View<'a>, second: Weights<'a>) -> Self {
         Self { pass, first, second, epilogue: Epilogue::default() }
     }
 }
@@ -147,22 +148,22 @@ impl Conv {
 
     /// The gradient of the input, from that of the output.
     pub fn input_grad<'a>(&self, dy: &View, w: impl Into<Weights<'a>>) -> Result<Tensor> {
-        self.run(&Operands::gradient(Pass::InputGrad, dy, w.into()), dy.dtype())
+        self.run(&Operands::bare(Pass::InputGrad, dy, w.into()), dy.dtype())
     }
 
     /// Writes the gradient of the input.
     pub fn input_grad_into<'a>(&self, dy: &View, w: impl Into<Weights<'a>>, out: &mut ViewMut) -> Result<()> {
-        self.run_into(&Operands::gradient(Pass::InputGrad, dy, w.into()), out)
+        self.run_into(&Operands::bare(Pass::InputGrad, dy, w.into()), out)
     }
 
     /// The gradient of the weights, from the input and the gradient of the output.
     pub fn weight_grad(&self, x: &View, dy: &View) -> Result<Tensor> {
-        self.run(&Operands::gradient(Pass::WeightGrad, x, dy.into()), x.dtype())
+        self.run(&Operands::bare(Pass::WeightGrad, x, dy.into()), x.dtype())
     }
 
     /// Writes the gradient of the weights.
     pub fn weight_grad_into(&self, x: &View, dy: &View, out: &mut ViewMut) -> Result<()> {
-        self.run_into(&Operands::gradient(Pass::WeightGrad, x, dy.into()), out)
+        self.run_into(&Operands::bare(Pass::WeightGrad, x, dy.into()), out)
     }
 
     /// Any pass, with a result of any format. The result is allocated only once the call is known to be valid.

@@ -20,21 +20,28 @@
 
 pub mod cache;
 mod call;
+mod cast;
 mod conv;
 mod host;
 pub mod ipu;
 mod job;
 mod json;
+pub mod map;
 mod plan;
+mod product;
+mod reduce;
 mod target;
 pub mod trial;
 pub mod tuning;
 
 pub use call::{Call, Wanted};
+pub use cast::{best_format, cast, cast_accuracy, largest_magnitude};
 pub use conv::{Conv, Operands, Weights, conv, conv_transpose};
 pub use host::HostPlan;
 pub use job::Job;
 pub use plan::Plan;
+pub use product::{Product, ProductCall, linear, linear_input_grad, linear_weight_grad, matmul};
+pub use reduce::{ReduceCall, reduce};
 pub use target::Target;
 pub use tilewright_core::conv::{Axis, Geometry, OperandStage, OutputStage, Padding, Role};
 pub use tilewright_core::{

@@ -35,6 +35,15 @@ impl Target {
         }
     }
 
+    /// The options, if this is the processor that the process runs on.
+    #[inline]
+    pub fn host_options(&self) -> Option<&Options> {
+        match self {
+            Self::Host(options) => Some(options),
+            Self::Tiles(_) => None,
+        }
+    }
+
     /// The machine's description.
     pub fn describe(&self) -> Value {
         match self {
