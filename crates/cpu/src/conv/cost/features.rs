@@ -1,0 +1,152 @@
+//! What the cost model counts. An estimate is the sum of each count times its fitted price.
+
+use std::ops::{Index, IndexMut};
+
+use super::prices::PRICES;
+
+macro_rules! features {
+    ($($term:literal: [$($(#[$doc:meta])* $name:ident,)*])*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(super) enum Feature {
+            $($($(#[$doc])* $name,)*)*
+        }
+
+        /// The name of each thing that the cost model counts, and the term of an explanation that it belongs to.
+        pub const FEATURES: &[(&str, &str)] = &[$($((stringify!($name), $term),)*)*];
+    };
+}
+
+features! {
+    "products": [
+        /// The cycles that a register tile's instructions need, at the least.
+        TileCycles,
+        TileLoads,
+        /// Loads that straddle cache lines.
+        UnalignedLoads,
+        DotCycles,
+        DotLoads,
+        SlideCycles,
+        SlideLoads,
+        /// Loads in sliding tiles that test each input.
+        SlideEdgeLoads,
+    ]
+    "tile overheads": [
+        Accumulators,
+        Tiles,
+        /// Entries of a tile's list of steps.
+        TileSteps,
+        /// Accumulators whose lanes are added up.
+        DotSums,
+        SlideRuns,
+        SlideOutputs,
+        SlideCalls,
+        KernelCalls,
+        ListEntries,
+        /// Combinations of stretches, each a product of its own.
+        Stretches,
+    ]
+    "transforms": [
+        ToomCookOperations,
+        FourierOperations,
+        TransformMoves,
+        /// Moves under a mask or a test.
+        TransformEdgeMoves,
+        /// Vectors that a line's kernel is run on.
+        TransformLines,
+        TransformCalls,
+        Transforms,
+        ScannedVectors,
+    ]
+    "copies": [
+        CopiedVectors,
+        CopiedRows,
+        TransposedVectors,
+        CopiedScalars,
+        ConvertedVectors,
+        Copies,
+    ]
+    "second cache": [
+        /// Lines of the operand that a tile loads as vectors.
+        ColumnLines,
+        /// Lines of the operand that it broadcasts.
+        RowLines,
+        /// Lines that a tile reaches by long steps, which hardware does not prefetch.
+        StridedLines,
+        /// Lines that crowd into a few sets of the first cache.
+        CrowdedLines,
+        SlideLines,
+        StagedLines,
+        CrowdedStagedLines,
+    ]
+    "memory": [
+        /// Lines from beyond the second cache that products read, and can hide.
+        StreamedLines,
+        /// The same, read by copies and transforms.
+        FetchedLines,
+        StreamedResultLines,
+        WrittenLines,
+        /// Separate runs among those lines, each of which starts the prefetcher again.
+        StreamedRuns,
+        FetchedRuns,
+        /// Lines of scratch that do not stay in the second cache.
+        SpilledLines,
+        /// Lines from beyond the last cache.
+        DistantLines,
+        /// Cycles of streaming that the products are too few to hide.
+        StarvedCycles,
+        /// Lines of weights, which in a network arrive from memory.
+        ColdWeightLines,
+        /// Lines beyond the second cache, times the share of them that other threads move.
+        SharedLines,
+    ]
+    "overheads": [
+        Calls,
+        Blocks,
+        Panels,
+        Dispatches,
+        Workers,
+    ]
+}
+
+const COUNT: usize = FEATURES.len();
+
+/// How much a plan does of each of [`FEATURES`], on its slowest thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Features(pub [f64; COUNT]);
+
+impl Features {
+    pub(super) const ZERO: Self = Self([0.0; COUNT]);
+
+    /// The cycles that one of each takes.
+    pub const PRICES: [f64; COUNT] = PRICES;
+
+    /// The estimate in cycles.
+    #[inline]
+    pub fn cycles(&self) -> f64 {
+        // Four sums in turn, so that each waits less for the last.
+        let mut sums = [0.0; 4];
+        (0..COUNT).for_each(|at| sums[at % 4] += self.0[at] * PRICES[at]);
+        sums.iter().sum()
+    }
+
+    #[inline]
+    pub(super) fn scale(&mut self, factor: f64) {
+        self.0.iter_mut().for_each(|count| *count *= factor);
+    }
+}
+
+impl Index<Feature> for Features {
+    type Output = f64;
+
+    #[inline]
+    fn index(&self, feature: Feature) -> &f64 {
+        &self.0[feature as usize]
+    }
+}
+
+impl IndexMut<Feature> for Features {
+    #[inline]
+    fn index_mut(&mut self, feature: Feature) -> &mut f64 {
+        &mut self.0[feature as usize]
+    }
+}

@@ -1,0 +1,50 @@
+//! Sums of products, by three kernels that differ in what their lanes run along.
+//!
+//! | kernel | lanes | serves |
+//! |---|---|---|
+//! | [`broadcast`] | an axis of the result that one operand lacks | most layers, and lanes along a spatial axis |
+//! | [`dot`] | a summed axis | few outputs |
+//! | [`slide`] | an axis of the result, with a window sliding along another | depthwise layers and small groups |
+
+mod contract;
+mod slide;
+mod slide_kernel;
+mod tile;
+
+pub use contract::{broadcast, dot};
+pub use slide::{Window, slide, slide_outputs, slide_taps};
+pub use tile::{MAX_DOT_COLUMNS, MAX_VECTORS, max_rows};
+pub(crate) use tile::{all_finite, load, store};
+
+use crate::{Loop, Nest, Place};
+
+/// The index of the first operand in a product's steps.
+pub const X: usize = 0;
+/// The index of the second operand.
+pub const W: usize = 1;
+/// The index of the result.
+pub const Y: usize = 2;
+
+/// `y = Σ x * w` over a nest of loops.
+#[derive(Clone, Debug)]
+pub struct Product<'a> {
+    /// Where `x`, `w` and `y` start.
+    pub places: [Place<'a>; 3],
+    /// The loop that vector lanes run along. Each of its steps is 0 or 1.
+    pub lanes: Loop<3>,
+    /// The other loops that index `y`.
+    pub kept: Nest<3>,
+    /// The other loops that are summed.
+    pub summed: Nest<3>,
+    /// Whether to add to `y`. Otherwise `y` is written and never read first.
+    pub accumulate: bool,
+}
+
+/// The size of a register tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiling {
+    /// Vectors across a tile.
+    pub vectors: usize,
+    /// The most terms to sum in a register before adding them to `y`, which bounds the rounding error.
+    pub depth: usize,
+}

@@ -1,0 +1,200 @@
+//! Cutting a lane-wise convolution into sliding tiles.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+use tilewright_core::conv::steps_within;
+use tilewright_vector::{Isa, Supported};
+
+use super::slide_kernel::{HEIGHTS, MAX_TAPS, Shape, SlideArgs, TapRun, fits};
+use super::{Product, W, X, Y};
+use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations, take_inner};
+use crate::place::reach;
+use crate::{Loop, Nest, for_each_offset};
+
+/// An axis on which `input = output * stride + tap * dilation + offset`. Inputs outside `0..inputs` are skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// How many inputs there are.
+    pub inputs: usize,
+    /// How many taps there are.
+    pub taps: usize,
+    /// How many outputs there are.
+    pub outputs: usize,
+    /// Positive.
+    pub stride: usize,
+    /// Positive.
+    pub dilation: usize,
+    /// The input that the first output and tap meet.
+    pub offset: i64,
+}
+
+impl Window {
+    /// One input, one tap and one output.
+    pub const POINT: Self = Self { inputs: 1, taps: 1, outputs: 1, stride: 1, dilation: 1, offset: 0 };
+
+    /// The inputs from the first product's to the last's, padding included.
+    #[inline]
+    pub fn span(&self) -> usize {
+        (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    }
+
+    /// The part of the span that is not padding.
+    #[inline]
+    pub fn present(&self) -> Range<usize> {
+        let clip = |input: i64| input.clamp(0, self.inputs as i64) as usize;
+        clip(self.offset)..clip(self.offset + self.span() as i64)
+    }
+}
+
+/// The height of the tiles that cover a line of outputs.
+pub fn slide_outputs(isa: Isa, outputs: usize) -> usize {
+    let heights = HEIGHTS.into_iter().filter(|&height| fits(isa.registers(), height));
+    let tallest = heights.clone().next_back().unwrap_or(1);
+    let wanted = even_part(outputs, tallest);
+    heights.into_iter().find(|&height| height >= wanted).unwrap_or(tallest)
+}
+
+/// How many of the remaining neighbouring taps the next run takes.
+pub fn slide_taps(remaining: usize) -> usize {
+    match remaining {
+        6 => 3,
+        8 => 4,
+        9 => 5,
+        _ => remaining.min(MAX_TAPS),
+    }
+}
+
+/// Runs a product that also slides along `window`, whose neighbouring inputs, taps and outputs lie `along` apart. The
+/// lanes step through `x` and `y`, and perhaps `w`. At most about `depth` terms are summed in a register.
+///
+/// Returns whether every sum was finite.
+pub fn slide(isa: Supported, product: &Product, window: Window, along: [isize; 3], depth: usize) -> bool {
+    let Product { places, lanes, kept, summed, accumulate } = product;
+    assert!(matches!(lanes.steps, [1, 0 | 1, 1]), "lanes must run along the input and the result");
+    let own_loops = [window.inputs, window.taps, window.outputs].map(|len| Loop::new(len, along));
+    let operand = |index: usize| reach(kept.iter().chain(summed).chain([lanes, &own_loops[index]]), index);
+    let (x, w) = (places[X].readable(operand(X)), places[W].readable(operand(W)));
+    let y = places[Y].writable(reach(kept.iter().chain([lanes, &own_loops[Y]]), Y));
+
+    let mut steps: Nest<2> = summed.iter().map(|each| Loop::new(each.len, [each.steps[X], each.steps[W]])).collect();
+    arrange(&mut steps, W);
+    let steps_at_once =
+        even_part(iterations(&steps), (depth / window.taps.min(MAX_RUNS * MAX_TAPS)).clamp(1, MAX_LIST));
+    // With one tap, every output is a neighbour of the next.
+    let window = Window { dilation: if window.taps == 1 { 1 } else { window.dilation }, ..window };
+    let (stride, dilation) = (window.stride as isize, window.dilation as isize);
+    let width = isa.isa().lanes();
+    let vectors = lanes.grouped(width);
+    let mut finite = true;
+    for (vectors, first, lanes_in_use) in [(vectors, 0, width), (Loop::ONCE, vectors.len * width, lanes.len % width)] {
+        if vectors.len == 0 || lanes_in_use == 0 {
+            continue;
+        }
+        let mut outer = kept.clone();
+        outer.push(vectors);
+        arrange(&mut outer, Y);
+        let mut args = SlideArgs {
+            x,
+            w,
+            y,
+            along: [along[X] * stride * dilation, along[W] * stride, along[Y] * dilation],
+            outputs: 0,
+            runs: &[],
+            steps: &[],
+            repeats: take_inner(&mut outer),
+            lanes: lanes_in_use,
+            accumulate: false,
+        };
+        let mut accumulate = *accumulate;
+        let line = Line { isa, window, along, splat: lanes.steps[W] == 0 };
+        for_each_list(&steps, steps_at_once, |steps| {
+            args.steps = steps;
+            for_each_offset(&outer, lanes.advance([0; 3], first), &mut |at| {
+                let from = (x.wrapping_offset(at[X]), w.wrapping_offset(at[W]), y.wrapping_offset(at[Y]));
+                // SAFETY: every offset that the loops and the window reach was checked above.
+                finite &= unsafe { line.run(&mut args, from, accumulate) };
+            });
+            accumulate = true;
+        });
+    }
+    finite
+}
+
+const MAX_RUNS: usize = 32;
+
+/// Outputs a dilation apart and taps a stride apart meet inputs that are evenly spaced, as the kernel needs.
+struct Line {
+    isa: Supported,
+    window: Window,
+    along: [isize; 3],
+    splat: bool,
+}
+
+impl Line {
+    /// # Safety
+    /// From each of these positions, the window and `args`' repeats and steps stay inside the buffers.
+    unsafe fn run(
+        &self,
+        args: &mut SlideArgs,
+        (x, w, y): (*const f32, *const f32, *mut f32),
+        accumulate: bool,
+    ) -> bool {
+        let Window { outputs, dilation, .. } = self.window;
+        let mut finite = true;
+        for phase in 0..dilation.min(outputs) {
+            let count = if dilation == 1 { outputs } else { (outputs - phase).div_ceil(dilation) };
+            let mut height = slide_outputs(self.isa.isa(), count);
+            let mut done = 0;
+            while done < count {
+                if count - done < height {
+                    height = slide_outputs(self.isa.isa(), count - done);
+                }
+                let first = phase + done * dilation;
+                (args.x, args.w, args.y) = (x, w, y.wrapping_offset(first as isize * self.along[Y]));
+                (args.outputs, args.accumulate) = (height.min(count - done), accumulate);
+                // SAFETY: the caller vouches for the window, of which this tile is a part.
+                finite &= unsafe { self.run_tile(args, first, height) };
+                done += height;
+            }
+        }
+        finite
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run), with `args` at the tile whose first output is `first`.
+    unsafe fn run_tile(&self, args: &mut SlideArgs, first: usize, height: usize) -> bool {
+        let Window { inputs, taps, stride, dilation, offset, .. } = self.window;
+        let (spacing, outputs) = (stride * dilation, args.outputs);
+        let partial = outputs < height || args.lanes < self.isa.isa().lanes();
+        let mut runs = ArrayVec::<TapRun, MAX_RUNS>::new();
+        let mut finite = true;
+        let mut flush = |runs: &mut ArrayVec<TapRun, MAX_RUNS>| {
+            let edge = partial || runs.iter().any(|run| run.inputs != (1 << (height + run.taps - 1)) - 1);
+            args.runs = &runs[..];
+            // SAFETY: the instruction set was detected, and the runs name only inputs and taps of the window.
+            finite &= unsafe { self.isa.with(Shape { height, splat: self.splat, edge })(args) };
+            args.accumulate = true;
+            runs.clear();
+        };
+        for phase in 0..stride.min(taps) {
+            let mut remaining = if stride == 1 { taps } else { (taps - phase).div_ceil(stride) };
+            let mut tap = phase;
+            while remaining > 0 {
+                let count = slide_taps(remaining);
+                let input = offset + (first * stride + tap * dilation) as i64;
+                let present = steps_within(input, spacing, outputs + count - 1, inputs);
+                if !present.is_empty() {
+                    if runs.is_full() {
+                        flush(&mut runs);
+                    }
+                    let (x_at, w_at) = (input as isize * self.along[X], tap as isize * self.along[W]);
+                    runs.push(TapRun { x_at, w_at, taps: count, inputs: (1 << present.end) - (1 << present.start) });
+                }
+                (tap, remaining) = (tap + count * stride, remaining - count);
+            }
+        }
+        flush(&mut runs);
+        finite
+    }
+}

@@ -1,0 +1,271 @@
+//! The register tile: `ROWS` by `VECTORS` accumulators, summed over a list of steps.
+
+use tilewright_vector::{Kernel, Vector, WithVector, prefetch};
+
+/// The widest tile, in vectors.
+pub const MAX_VECTORS: usize = 6;
+/// The widest tile whose lanes are summed.
+pub const MAX_DOT_COLUMNS: usize = 4;
+
+/// The most rows that fit the registers beside a row of `b` and one element of `a`. Past 12, the rows' addresses would
+/// not fit the general registers.
+pub const fn max_rows(registers: usize, vectors: usize) -> usize {
+    let rows = (registers - vectors - 1) / vectors;
+    if rows < 12 { rows } else { 12 }
+}
+
+/// `c[row][column] (+)= Σ_step Σ_k a[row + step + k] * b[step + k + column]`, for each tile of rows in turn.
+///
+/// Every element that this names must be valid, `c`'s for writing.
+pub(super) struct TileArgs {
+    pub a: *const f32,
+    pub b: *const f32,
+    pub c: *mut f32,
+    /// Offsets into `a` and `c`: a whole number of tiles.
+    pub rows: *const [[isize; 2]],
+    /// Offsets into `a` and `b`.
+    pub steps: *const [[isize; 2]],
+    /// How far `k` runs, in elements.
+    pub depth: usize,
+    /// What `k` adds to `a` and `b`; 1 in a dot tile.
+    pub depth_steps: [isize; 2],
+    /// What a dot tile's column adds to `b` and `c`.
+    pub column_steps: [isize; 2],
+    /// The lanes in use in a broadcast tile's last vector.
+    pub last_lanes: usize,
+    pub accumulate: bool,
+    /// Memory to prefetch while working, and the bytes to move on for each `k`.
+    pub upcoming: (*const f32, usize),
+}
+
+/// Returns whether every sum was finite.
+pub(super) type TileFn = unsafe fn(&TileArgs) -> bool;
+
+/// Lanes run along `b` and `c`, and each element of `a` is broadcast.
+struct Broadcast<const ROWS: usize, const VECTORS: usize, const MASKED: bool>;
+
+impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Broadcast<ROWS, VECTORS, MASKED> {
+    type Args = TileArgs;
+    type Output = bool;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &TileArgs) -> bool {
+        // SAFETY: every access is to an element that `TileArgs` names; the last vector's spare lanes are masked.
+        unsafe {
+            let (zero, mask) = (V::splat(0.0), V::first(args.last_lanes));
+            let [a_step, b_step] = args.depth_steps;
+            let (mut upcoming, pace) = args.upcoming;
+            let mut total = zero;
+            for rows in (*args.rows).as_chunks::<ROWS>().0 {
+                let mut a_rows = [args.a; ROWS];
+                for row in 0..ROWS {
+                    a_rows[row] = args.a.wrapping_offset(rows[row][0]);
+                    for vector in 0..VECTORS {
+                        prefetch(args.c.wrapping_offset(rows[row][1]).wrapping_add(vector * V::LANES));
+                    }
+                }
+                let mut sums = [[zero; VECTORS]; ROWS];
+                for &[mut a_at, b_at] in &*args.steps {
+                    let mut b = args.b.wrapping_offset(b_at);
+                    for _ in 0..args.depth {
+                        let mut columns = [zero; VECTORS];
+                        for vector in 0..VECTORS {
+                            columns[vector] = load(b.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
+                        }
+                        for row in 0..ROWS {
+                            let element = V::splat(*a_rows[row].wrapping_offset(a_at));
+                            for vector in 0..VECTORS {
+                                sums[row][vector] = element.mul_add(columns[vector], sums[row][vector]);
+                            }
+                        }
+                        // Narrower tiles have no load slot or address register to spare.
+                        if ROWS < 10 && VECTORS > 1 {
+                            prefetch(upcoming);
+                            if V::LANES * VECTORS > 32 {
+                                prefetch(upcoming.wrapping_byte_add(64));
+                            }
+                            upcoming = upcoming.wrapping_byte_add(pace);
+                        }
+                        a_at += a_step;
+                        b = b.wrapping_offset(b_step);
+                    }
+                }
+                for row in 0..ROWS {
+                    let mut row_total = sums[row][0];
+                    for vector in 1..VECTORS {
+                        row_total = row_total + sums[row][vector];
+                    }
+                    total = total + row_total;
+                }
+                if args.accumulate {
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            let c = args.c.offset(rows[row][1]).add(vector * V::LANES);
+                            sums[row][vector] = sums[row][vector] + load(c, MASKED && vector == VECTORS - 1, mask);
+                        }
+                    }
+                }
+                for row in 0..ROWS {
+                    let c = args.c.offset(rows[row][1]);
+                    for vector in 0..VECTORS {
+                        store(sums[row][vector], c.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
+                    }
+                }
+            }
+            all_finite(total)
+        }
+    }
+}
+
+/// Lanes run along `k` in both operands, and are added up at the end.
+struct Dot<const ROWS: usize, const COLUMNS: usize>;
+
+impl<const ROWS: usize, const COLUMNS: usize> Dot<ROWS, COLUMNS> {
+    /// # Safety
+    /// The lanes in use are valid at each row of `a` and each column of `b`.
+    #[inline(always)]
+    unsafe fn add_products<V: Vector>(
+        sums: &mut [[V; COLUMNS]; ROWS],
+        (a_rows, a_at): (&[*const f32; ROWS], isize),
+        (b, column_step): (*const f32, isize),
+        (masked, mask): (bool, V::Mask),
+    ) {
+        // SAFETY: the caller vouches for these lanes.
+        unsafe {
+            let mut columns = sums[0];
+            for column in 0..COLUMNS {
+                columns[column] = load(b.offset(column as isize * column_step), masked, mask);
+            }
+            for row in 0..ROWS {
+                let elements: V = load(a_rows[row].wrapping_offset(a_at), masked, mask);
+                for column in 0..COLUMNS {
+                    sums[row][column] = elements.mul_add(columns[column], sums[row][column]);
+                }
+            }
+        }
+    }
+}
+
+impl<const ROWS: usize, const COLUMNS: usize> Kernel for Dot<ROWS, COLUMNS> {
+    type Args = TileArgs;
+    type Output = bool;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &TileArgs) -> bool {
+        // SAFETY: every access is to an element that `TileArgs` names; lanes past `depth` are masked.
+        unsafe {
+            let (whole, rest) = (args.depth / V::LANES, args.depth % V::LANES);
+            let (zero, mask) = (V::splat(0.0), V::first(rest));
+            let [b_column, c_column] = args.column_steps;
+            let mut total = 0.0;
+            for rows in (*args.rows).as_chunks::<ROWS>().0 {
+                let mut a_rows = [args.a; ROWS];
+                for row in 0..ROWS {
+                    a_rows[row] = args.a.wrapping_offset(rows[row][0]);
+                }
+                let mut sums = [[zero; COLUMNS]; ROWS];
+                for &[mut a_at, b_at] in &*args.steps {
+                    let mut b = args.b.wrapping_offset(b_at);
+                    for _ in 0..whole {
+                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (false, mask));
+                        a_at += V::LANES as isize;
+                        b = b.wrapping_add(V::LANES);
+                    }
+                    if rest > 0 {
+                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (true, mask));
+                    }
+                }
+                let mut results = [[0.0; COLUMNS]; ROWS];
+                for row in 0..ROWS {
+                    for column in 0..COLUMNS {
+                        results[row][column] = sums[row][column].sum();
+                    }
+                }
+                for (row, results) in rows.iter().zip(&results) {
+                    for (column, &result) in results.iter().enumerate() {
+                        let c = args.c.offset(row[1] + column as isize * c_column);
+                        *c = if args.accumulate { *c + result } else { result };
+                    }
+                    total += results.iter().sum::<f32>();
+                }
+            }
+            total.is_finite()
+        }
+    }
+}
+
+/// # Safety
+/// The lanes in use are readable.
+#[inline(always)]
+pub(crate) unsafe fn load<V: Vector>(from: *const f32, masked: bool, mask: V::Mask) -> V {
+    // SAFETY: the caller vouches for the lanes.
+    unsafe { if masked { V::load_masked(from, mask) } else { V::load(from) } }
+}
+
+/// # Safety
+/// The lanes in use are writable.
+#[inline(always)]
+pub(crate) unsafe fn store<V: Vector>(value: V, to: *mut f32, masked: bool, mask: V::Mask) {
+    // SAFETY: the caller vouches for the lanes.
+    unsafe { if masked { value.store_masked(to, mask) } else { value.store(to) } }
+}
+
+/// A sum is finite only if all its terms are.
+#[inline(always)]
+pub(crate) fn all_finite<V: Vector>(total: V) -> bool {
+    // SAFETY: holding a vector proves the instruction set.
+    let infinity = unsafe { V::splat(f32::INFINITY) };
+    total.abs().less_bits(infinity) == (1 << V::LANES) - 1
+}
+
+/// Which tile to run.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub rows: usize,
+    pub vectors: usize,
+    pub lanes: Lanes,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Lanes {
+    Whole,
+    LastMasked,
+    Summed,
+}
+
+impl Shape {
+    /// Only shapes that fit `V`'s registers are compiled.
+    fn kernel<V: Vector, const ROWS: usize, const VECTORS: usize>(self) -> TileFn {
+        if const { ROWS <= max_rows(V::REGISTERS, VECTORS) && max_rows(V::REGISTERS, VECTORS) > 1 } {
+            match self.lanes {
+                Lanes::Whole => return V::enter::<Broadcast<ROWS, VECTORS, false>>,
+                Lanes::LastMasked => return V::enter::<Broadcast<ROWS, VECTORS, true>>,
+                Lanes::Summed if const { VECTORS <= MAX_DOT_COLUMNS } => return V::enter::<Dot<ROWS, VECTORS>>,
+                Lanes::Summed => {}
+            }
+        }
+        unreachable!("no tile of {ROWS} rows by {VECTORS} vectors")
+    }
+}
+
+impl WithVector for Shape {
+    type Output = TileFn;
+
+    fn call<V: Vector>(self) -> TileFn {
+        macro_rules! select {
+            ($($vectors:literal)*; $rows:tt) => {
+                match self.vectors {
+                    $($vectors => select!(@rows $vectors $rows),)*
+                    vectors => unreachable!("no tile of {vectors} vectors"),
+                }
+            };
+            (@rows $vectors:literal [$($rows:literal)*]) => {
+                match self.rows {
+                    $($rows => self.kernel::<V, $rows, $vectors>(),)*
+                    rows => unreachable!("no tile of {rows} rows"),
+                }
+            };
+        }
+        select!(1 2 3 4 5 6; [1 2 3 4 5 6 7 8 9 10 11 12])
+    }
+}
