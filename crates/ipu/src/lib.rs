@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 mod candidate;
+mod check;
 mod constraints;
 mod curve;
 mod estimate;

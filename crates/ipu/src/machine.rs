@@ -1,7 +1,9 @@
 //! Tile machines as data.
 
+use std::fs::File;
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tilewright_core::{Error, Result, ensure};
@@ -122,7 +124,10 @@ impl Machine {
             return Self::builtin(target);
         }
         let in_file = |error: &dyn std::fmt::Display| Error::Invalid(format!("machine file {target}: {error}"));
-        let text = std::fs::read_to_string(target).map_err(|error| in_file(&error))?;
+        let text = File::open(target)
+            .map(DecodeReaderBytes::new)
+            .and_then(std::io::read_to_string)
+            .map_err(|error| in_file(&error))?;
         Self::from_toml(&text).map_err(|error| in_file(&error))
     }
 

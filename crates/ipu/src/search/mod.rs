@@ -1,5 +1,7 @@
 //! The search: branch and bound over transforms, candidates and partitions.
 
+#[cfg(test)]
+mod exhaustive;
 mod family;
 mod splits;
 

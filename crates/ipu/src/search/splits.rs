@@ -185,7 +185,7 @@ impl Family<'_> {
     }
 
     /// PopLibs tries only the smallest split that gives each share, and prunes by a rate that SLIC can beat.
-    fn poplibs_considers(&self, partition: &Partition) -> bool {
+    pub(super) fn poplibs_considers(&self, partition: &Partition) -> bool {
         let model = &self.model;
         let is_smallest = |split| {
             let (count, parts) = (model.counts[split], partition.parts(split));
