@@ -38,6 +38,6 @@ pub use partition::{Partition, Split};
 pub use pass_plan::PassPlan;
 pub use plan::Plan;
 pub use precision::Precision;
-pub use run::{Simulation, cast, reduce, survives_cast};
+pub use run::{Simulation, cast, map, reduce, survives_cast};
 pub use together::MultiPlan;
 pub use transform::Transform;

@@ -1,5 +1,6 @@
 //! Simulating operators on tensors.
 
+use tilewright_core::map::{Expr, MapInput};
 use tilewright_core::{
     Cast, ConvParams, DType, Epilogue, Error, Format, Pass as Gradient, Reduction, Result, Scalar, Tolerance, View,
     ViewMut,
@@ -85,6 +86,7 @@ impl Simulation {
             format: out.format(),
         };
         let program = self.lower([first.format(), second.format()], ending)?;
+        program.check_memory()?;
         // Adding zero leaves no negative zero in the data, so vertices can take that for padding.
         let inputs = [first, second]
             .into_iter()
@@ -104,14 +106,14 @@ pub fn cast(machine: &Machine, input: &View, cast: &Cast, out: &mut ViewMut) -> 
         // Their only casts are copies, and the simulator's memory is too narrow for all their values.
         return program.profile().and_then(|_| cast.reference(input, out));
     }
-    store(&program.simulate(vec![values(input).collect()], None)?[0], out);
+    store(&simulate(&program, &[input], None)?, out);
     Ok(())
 }
 
 /// Whether every value of a tensor would stay within a tolerance in another format, as the simulated machine checks it.
 pub fn survives_cast(machine: &Machine, input: &View, to: Format, tolerance: Tolerance) -> Result<bool> {
     let program = lower::accuracy_check(machine, input.layout().len(), input.format(), to, tolerance)?;
-    Ok(program.simulate(vec![values(input).collect()], None)?[0] == [1.0])
+    Ok(simulate(&program, &[input], None)? == [1.0])
 }
 
 /// Reduces a tensor on the simulated machine. With a `seed`, it rounds stochastically.
@@ -124,9 +126,30 @@ pub fn reduce(
 ) -> Result<()> {
     reduction.check((input.shape(), input.dtype()), (out.shape(), out.dtype()))?;
     let program = lower::reduce(machine, input.shape(), input.format(), out.format(), reduction)?;
-    let old = reduction.update.then(|| values(&out.view()).collect());
-    store(&program.simulate([values(input).collect()].into_iter().chain(old).collect(), seed)?[0], out);
+    let results = simulate(&program, &[input, &out.view()][..1 + usize::from(reduction.update)], seed)?;
+    store(&results, out);
     Ok(())
+}
+
+/// Evaluates an element-wise expression on the simulated machine. With a `seed`, it rounds stochastically.
+pub fn map(machine: &Machine, expr: &Expr, inputs: &[MapInput], seed: Option<u64>, out: &mut ViewMut) -> Result<()> {
+    let old = out.view();
+    let inputs = inputs.iter().map(|input| match *input {
+        MapInput::Tensor(view) => view.clone().rearranged(view.origin(), view.layout().broadcast_to(old.shape())?),
+        MapInput::Output => Ok(old.clone()),
+    });
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let formats: Vec<_> = inputs.iter().map(View::format).collect();
+    let program = lower::map(machine, expr, old.layout().len(), &formats, old.format())?;
+    let results = simulate(&program, &inputs.iter().collect::<Vec<_>>(), seed)?;
+    store(&results, out);
+    Ok(())
+}
+
+/// The first output of a program. Tensors that the machine cannot hold are refused before they are read.
+fn simulate(program: &Program, inputs: &[&View], seed: Option<u64>) -> Result<Vec<f64>> {
+    program.check_memory()?;
+    Ok(program.simulate(inputs.iter().map(|input| values(input).collect()).collect(), seed)?.swap_remove(0))
 }
 
 fn values<'a>(view: &'a View) -> impl Iterator<Item = f64> + 'a {

@@ -71,6 +71,10 @@ impl Transformed {
             () => &[false, true],
         };
         let start = Self::prepared(&job.layer, enabled);
+        if start.layer.axes.iter().any(|axis| axis.output_size() == 0) {
+            // There is nothing to compute, and an empty axis cannot become a kernel.
+            return vec![start.swapped(false).combined(1)];
+        }
         let searched = enabled && !joint;
         let mut all = Vec::new();
         for &swap in swaps.iter().filter(|&&swap| pins.swap_operands.is_none_or(|wanted| wanted.0 == swap)) {

@@ -1,11 +1,13 @@
 //! What only tile machines have: candidates, profiles, memory curves and layers side by side.
 
 use pyo3::prelude::*;
-use tilewright::{Job, ipu};
+use pyo3::types::PyDict;
+use tilewright::{Cast, Job, Layout, Reduction, ipu};
 
-use crate::arguments;
+use crate::arguments::{self, Optional};
 use crate::error::Result;
 use crate::plan::{Plan, job as read_job};
+use crate::{dtype, reduce};
 
 /// The vertices that could compute a job's layer as it stands, most promising first.
 #[pyfunction]
@@ -20,6 +22,45 @@ pub fn candidates<'py>(job: &Bound<'py, PyAny>, joint: bool, tile_expand_dims: b
 pub fn profile(py: Python, job: &Bound<PyAny>, training: bool) -> Result<Profile> {
     let job = read_job(job)?;
     Ok(Profile(py.detach(|| job.profile(training))?))
+}
+
+/// The profile of reducing an array of this shape and type, as `reduce` would on a tile machine.
+#[pyfunction]
+#[pyo3(signature = (shape, input_type, op, axes=None, *, dtype=None, target, **options))]
+pub fn profile_reduce(
+    shape: &Bound<PyAny>,
+    input_type: &Bound<PyAny>,
+    op: &str,
+    axes: Optional,
+    dtype: Optional,
+    target: &Bound<PyAny>,
+    options: Option<&Bound<PyDict>>,
+) -> Result<Profile> {
+    let (shape, from) = (arguments::counts("shape", shape)?, dtype::argument("input_type", input_type)?);
+    let to = dtype::optional(dtype)?.unwrap_or(Reduction::default_dtype(from));
+    let (machine, reduction) = (machine(target, options)?, reduce::reduction(op, axes)?);
+    Ok(Profile(ipu::lower::reduce(&machine, &shape, from.into(), to.into(), &reduction)?.profile()?.into()))
+}
+
+/// The profile of casting an array of this shape and type, as `cast` would on a tile machine.
+#[pyfunction]
+#[pyo3(signature = (shape, input_type, dtype, *, target, **options))]
+pub fn profile_cast(
+    shape: &Bound<PyAny>,
+    input_type: &Bound<PyAny>,
+    dtype: &Bound<PyAny>,
+    target: &Bound<PyAny>,
+    options: Option<&Bound<PyDict>>,
+) -> Result<Profile> {
+    let len = Layout::contiguous(&arguments::counts("shape", shape)?)?.len();
+    let (from, to) = (dtype::argument("input_type", input_type)?, dtype::argument("dtype", dtype)?);
+    Ok(Profile(
+        ipu::lower::cast(&machine(target, options)?, len, from.into(), to.into(), &Cast::default())?.profile()?.into(),
+    ))
+}
+
+fn machine(target: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> Result<ipu::Machine> {
+    Ok(arguments::target(Some(target), options)?.on_tiles()?.machine.clone())
 }
 
 /// A job's best plan at every memory limit, from the smallest to the fastest.

@@ -25,7 +25,9 @@ mod native {
     #[pymodule_export]
     use crate::elementwise::elementwise;
     #[pymodule_export]
-    use crate::ipu::{MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile};
+    use crate::ipu::{
+        MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile, profile_cast, profile_reduce,
+    };
     #[pymodule_export]
     use crate::operands::{PackedWeights, pack};
     #[pymodule_export]

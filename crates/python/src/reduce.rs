@@ -11,7 +11,7 @@ use crate::dtype;
 use crate::error::Result;
 
 #[inline(always)]
-fn reduction(op: &str, axes: Optional) -> Result<Reduction> {
+pub fn reduction(op: &str, axes: Optional) -> Result<Reduction> {
     let axes = axes.map(|axes| arguments::integers("axes", axes)).transpose()?;
     Ok(Reduction { axes, ..Reduction::all(op.parse()?) })
 }

@@ -11,6 +11,7 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
@@ -18,7 +19,7 @@ use tilewright_core::ensure;
 pub use tilewright_ipu::*;
 
 use crate::plan::Request;
-use crate::{ConvParams, DType, Error, Operands, Result, Target, ViewMut, Weights, json};
+use crate::{ConvParams, DType, Error, Operands, Product, Result, Target, ViewMut, Weights, json};
 
 /// A tile machine, with the options of its planner and its simulator.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,31 @@ impl From<TileTarget> for Target {
     }
 }
 
+impl Target {
+    /// The tile machine and its options; an error for the host.
+    pub fn on_tiles(&self) -> Result<&TileTarget> {
+        let Self::Tiles(target) = self else {
+            let names = Machine::BUILTIN.join(", ");
+            return Err(Error::Invalid(format!(
+                "target is the host, but this needs a tile machine: {names} or a .toml file"
+            )));
+        };
+        Ok(target)
+    }
+
+    /// The target with a tile machine's `pass` option set to suit a product, unless the caller has set it.
+    pub(crate) fn for_product(&self, product: Product) -> Cow<'_, Self> {
+        match self {
+            Self::Tiles(target) if target.options.pass == Pass::None => {
+                let mut target = TileTarget::clone(target);
+                target.options.pass = if product == Product::Matmul { Pass::NoneMatmul } else { Pass::FcInferenceFwd };
+                Cow::Owned(target.into())
+            }
+            _ => Cow::Borrowed(self),
+        }
+    }
+}
+
 impl TileTarget {
     pub(crate) fn named(name: &str, options: &Map<String, Value>) -> Result<Self> {
         let mut options: Map<String, Value> = json::read("options", options.clone().into())?;
@@ -44,6 +70,9 @@ impl TileTarget {
         let threads: Option<usize> = json::read("options.threads", take("threads"))?;
         ensure!(threads != Some(0), "threads is 0; it must be at least 1");
         json::read::<Option<bool>>("options.direct_only", take("direct_only"))?;
+        for option in ["reproducible", "flush_denormals", "isa"] {
+            ensure!(!options.contains_key(option), "{option} is an option of the host, but the target is {name}");
+        }
         let machine = Machine::named(name)?;
         let tiles = tiles.unwrap_or(machine.tiles);
         Ok(Self { machine: machine.with_tiles(tiles)?, options: Options::from_value(options.into())? })
@@ -132,14 +161,8 @@ impl From<Plan> for crate::Plan {
 impl crate::Job {
     /// The job as a tile machine's planner takes it. A gradient becomes the layer that computes it.
     pub fn on_tiles(&self) -> Result<Job> {
-        let Target::Tiles(target) = self.target()? else {
-            let names = Machine::BUILTIN.join(", ");
-            return Err(Error::Invalid(format!(
-                "target is the host, but this needs a tile machine: {names} or a .toml file"
-            )));
-        };
         self.layer.validate()?;
-        let job = target.job(&self.layer, self.dtypes()?)?;
+        let job = self.target()?.on_tiles()?.job(&self.layer, self.dtypes()?)?;
         if self.pass == crate::Pass::Forward {
             return Ok(job);
         }

@@ -12,7 +12,7 @@
 
 pub use tilewright_core::map::{BinaryOp, Expr, MapInput, UnaryOp, broadcast_shapes};
 
-use crate::{DType, Dims, Error, Layout, Result, Target, Tensor, View, ViewMut};
+use crate::{DType, Dims, Layout, Result, Target, Tensor, View, ViewMut, ipu};
 
 /// Evaluates an expression on this processor, into the tensor that [`default_result`] describes.
 pub fn map(expr: &Expr, inputs: &[&View]) -> Result<Tensor> {
@@ -36,7 +36,9 @@ pub fn default_result(expr: &Expr, inputs: &[&View]) -> Result<(DType, Layout)> 
 impl Target {
     /// Writes the expression's value for each element of `out`, reading each input once.
     pub fn map(&self, expr: &Expr, inputs: &[MapInput], out: &mut ViewMut) -> Result<()> {
-        let options = self.host_options().ok_or_else(|| Error::Invalid("expressions run on the host only".into()))?;
-        tilewright_cpu::map::map(expr, inputs, out, options)
+        match self {
+            Self::Host(options) => tilewright_cpu::map::map(expr, inputs, out, options),
+            Self::Tiles(target) => ipu::map(&target.machine, expr, inputs, target.options.stochastic_rounding, out),
+        }
     }
 }

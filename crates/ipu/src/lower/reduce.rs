@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tilewright_core::DType::{Bool, F16, F32, I32, U32};
 use tilewright_core::conv::Move;
-use tilewright_core::{DType, Error, Format, ReduceOp, Reduction, Result};
+use tilewright_core::{DType, Error, Format, Layout, ReduceOp, Reduction, Result};
 
 use super::cast::{cast_variable, check_cast};
 use super::stages::{Stage, combine_rows};
@@ -32,6 +32,7 @@ const WIDTH: usize = 4;
 
 /// The program that reduces a tensor of this shape. Its inputs are the tensor and, for an update, the old result.
 pub fn reduce(machine: &Machine, shape: &[usize], from: Format, to: Format, reduction: &Reduction) -> Result<Program> {
+    Layout::contiguous(shape)?;
     reduction.check((shape, from.dtype()), (&reduction.output_shape(shape)?, to.dtype()))?;
     let [read, written] = vertex_types(reduction, from.dtype(), to.dtype())?;
     let (sizes, moves) = merged(shape, &reduction.reduced_axes(shape.len())?);

@@ -1,6 +1,7 @@
-//! Vertices that add tensors of the same shape, or the rows of one.
+//! Vertices that work element by element on tensors of the same shape, or on the rows of one.
 
 use tilewright_core::Activation;
+use tilewright_core::map::Expr;
 
 use crate::estimate::support::Support;
 use crate::precision::DATA_PATH_BYTES;
@@ -113,6 +114,29 @@ impl Vertex for Finish {
             let terms = bias.chain(residual.iter().map(|residual| residual.values[at]));
             let sum = terms.fold(output.values[at] as f32, |sum, term| sum + term as f32).into();
             output.set(at, self.activation.map_or(sum, |activation| activation.apply(sum)));
+        }
+    }
+}
+
+/// Evaluates an expression, and rounds its value once.
+#[derive(Debug)]
+pub(crate) struct Evaluate(pub Expr);
+
+impl Vertex for Evaluate {
+    fn name(&self) -> &str {
+        "expression"
+    }
+
+    fn cycles(&self, machine: &Machine, _: &[Piece], output: Piece) -> Cycles {
+        // An instruction for each load and operation, and the store.
+        per_vector(machine, output, self.0.nodes().len() as u64 + 1)
+    }
+
+    fn run(&self, inputs: &[Operand], output: &mut Output) {
+        let mut elements = vec![0.0; inputs.len()];
+        for at in 0..output.shard.len() {
+            elements.iter_mut().zip(inputs).for_each(|(element, input)| *element = input.values[at]);
+            output.set(at, self.0.evaluate(&elements));
         }
     }
 }

@@ -141,7 +141,7 @@ impl ProductCall {
             product,
             target: target.clone(),
             traits,
-            plan: Plan::new(&request, target)?,
+            plan: Plan::new(&request, &target.for_product(product))?,
             direct: layouts == [first, second, out] && residual.as_ref().is_none_or(|r| r.shape() == shape),
             layouts: [first, second, out].map(Clone::clone),
             default_result: *out == default,

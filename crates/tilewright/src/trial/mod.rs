@@ -4,7 +4,10 @@ mod sample;
 
 use std::time::{Duration, Instant};
 
-use crate::{DType, Epilogue, Job, MemoryOrder, Operands, PackedWeights, Plan, Result, Tensor, ViewMut, Weights};
+use crate::ipu::{self, Precision};
+use crate::{
+    Cast, DType, Epilogue, Job, MemoryOrder, Operands, PackedWeights, Plan, Result, Target, Tensor, ViewMut, Weights,
+};
 
 /// Calls are timed in batches at least this long, so that reading the clock does not count.
 const SHORTEST_BATCH: f64 = 20e-6;
@@ -70,9 +73,20 @@ impl<'a> Trial<'a> {
         Ok(sample::relative_error(&self.job.layer, self.job.pass, [&first?.view(), &second?.view(), &result?.view()]))
     }
 
-    /// The largest [`error`](Self::error) that the job's result format allows.
+    /// The largest [`error`](Self::error) that the job's result format allows, and its partial sums on a tile machine.
     pub fn tolerance(&self) -> f64 {
-        1e-5
+        let stored: f64 = match self.result.dtype() {
+            DType::F64 | DType::F32 => 1e-5,
+            DType::F16 => 1e-3,
+            DType::BF16 => 8e-3,
+            _ => 0.25,
+        };
+        let sums_in_half = |job: ipu::Job| {
+            let partials = job.options.partials_type.min(job.options.inter_tile_partials_type);
+            job.input_type == Precision::Quarter || partials == Precision::Half
+        };
+        // Each rounding to half adds about 2e-4, at random; this allows for ten thousand.
+        if self.job.on_tiles().is_ok_and(sums_in_half) { stored.max(2e-2) } else { stored }
     }
 
     fn with_operands<T>(&mut self, work: impl FnOnce(&Operands, &mut ViewMut) -> T) -> T {
@@ -84,12 +98,17 @@ impl<'a> Trial<'a> {
 }
 
 fn fill(tensor: &mut Tensor, random: &mut fastrand::Rng) -> Result<()> {
+    if tensor.dtype() != DType::F32 {
+        let mut floats = Tensor::zeros_like(DType::F32, tensor.layout())?;
+        fill(&mut floats, random)?;
+        return Target::default().cast(&floats.view(), &mut tensor.view_mut(), &Cast::default());
+    }
     tensor.view_mut().elements_mut::<f32>()?.fill_with(|| 2.0 * random.f32() - 1.0);
     Ok(())
 }
 
 fn as_f64(tensor: &Tensor) -> Result<Tensor> {
     let mut wide = Tensor::zeros(DType::F64, tensor.shape(), MemoryOrder::ChannelsFirst)?;
-    wide.view_mut().assign(tensor.view().to_vec::<f32>()?.into_iter().map(f64::from))?;
+    Target::default().cast(&tensor.view(), &mut wide.view_mut(), &Cast::default())?;
     Ok(wide)
 }
