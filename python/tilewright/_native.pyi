@@ -274,7 +274,13 @@ def explain_reduce(
     a: _Array, op: str, axes: _PerAxis | None = None, *, dtype: _DType | None = None, **options: Any
 ) -> str: ...
 def elementwise(
-    formula: str, inputs: dict[str, _Array], *, out: _Array | None = None, dtype: _DType | None = None, **options: Any
+    formula: str,
+    inputs: dict[str, _Array],
+    *,
+    out: _Array | None = None,
+    dtype: _DType | None = None,
+    target: _Path = "host",
+    **options: Any,
 ) -> _Array: ...
 def pack(w: _Array, *, scale: int = 0) -> PackedWeights: ...
 def plan(job: _Job) -> Plan: ...
@@ -282,16 +288,16 @@ def candidates(job: _Job, joint: bool = False, tile_expand_dims: bool = False) -
 def profile(job: _Job, training: bool = False) -> Profile: ...
 def profile_reduce(
     shape: _PerAxis,
-    input_type: DTypeLike,
+    input_type: _DType,
     op: str,
     axes: _PerAxis | None = None,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: _DType | None = None,
     target: _Path,
     **options: Any,
 ) -> Profile: ...
 def profile_cast(
-    shape: _PerAxis, input_type: DTypeLike, dtype: DTypeLike, *, target: _Path, **options: Any
+    shape: _PerAxis, input_type: _DType, dtype: _DType, *, target: _Path, **options: Any
 ) -> Profile: ...
 def memory_curve(job: _Job) -> list[Plan]: ...
 def plan_together(jobs: Sequence[_Job]) -> MultiPlan: ...

@@ -16,12 +16,13 @@ const SECONDS_PER_STEP: f64 = 2e-10;
 ///
 /// `out` may be one of the inputs.
 #[pyfunction]
-#[pyo3(signature = (formula, inputs, *, out=None, dtype=None, **options))]
+#[pyo3(signature = (formula, inputs, *, out=None, dtype=None, target=None, **options), text_signature = "(formula, inputs, *, out=None, dtype=None, target='host', **options)")]
 pub fn elementwise<'py>(
     formula: &str,
     inputs: &Bound<'py, PyDict>,
     out: Optional<'_, 'py>,
     dtype: Optional<'_, 'py>,
+    target: Optional<'_, 'py>,
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let names: Vec<String> = inputs.keys().extract()?;
@@ -30,7 +31,7 @@ pub fn elementwise<'py>(
     let apart = |array: &Bound<'py, PyAny>| out.is_none_or(|out| !out.is(array));
     let borrowed = inputs.values().iter().map(|array| Input::optional("an input", Some(&array).filter(|a| apart(a))));
     let borrowed = borrowed.collect::<Result<Vec<_>>>()?;
-    let (dtype, target) = (dtype::optional(dtype)?, arguments::target(None, options)?);
+    let (dtype, target) = (dtype::optional(dtype)?, arguments::target(target, options)?);
     let out = match (out, borrowed.iter().flatten().next()) {
         (Some(out), _) => {
             Output::given(out, &borrowed.iter().map(Option::as_ref).collect::<Vec<_>>())?.holding(dtype)?
@@ -44,5 +45,5 @@ pub fn elementwise<'py>(
     };
     let views = borrowed.iter().map(|input| input.as_ref().map_or(MapInput::Output, |it| MapInput::Tensor(it.view())));
     let (views, steps) = (views.collect::<Vec<_>>(), out.layout().len() as f64 * expr.nodes().len() as f64);
-    out.fill(Some(steps * SECONDS_PER_STEP), |out| target.map(&expr, &views, out))
+    out.fill(target.host_options().map(|_| steps * SECONDS_PER_STEP), |out| target.map(&expr, &views, out))
 }
