@@ -22,5 +22,5 @@ pub use format::{FloatEncoding, Format, Scalar};
 pub use half::{bf16, f16};
 pub use layout::{Dims, Layout, MemoryOrder};
 pub use reduce::{ReduceOp, Reduction};
-pub use tensor::Tensor;
+pub use tensor::{Tensor, zeroed};
 pub use view::{Strided, View, ViewMut};

@@ -73,6 +73,12 @@ impl Tensor {
     }
 }
 
+/// Zeros for a row-major tensor that another library will own, or an error if the system has no room for them.
+pub fn zeroed<T: Element>(shape: &[usize]) -> Result<Vec<T>> {
+    let len = Layout::contiguous(shape)?.len();
+    bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len * size_of::<T>()))
+}
+
 impl Clone for Tensor {
     fn clone(&self) -> Self {
         // A copy of the storage would start elsewhere in a cache line.
