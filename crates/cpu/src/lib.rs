@@ -5,6 +5,7 @@ pub mod conv;
 mod crew;
 mod machine;
 pub mod map;
+pub mod normalize;
 mod options;
 mod peak;
 pub mod reduce;

@@ -9,6 +9,7 @@ mod dtype;
 mod elementwise;
 mod error;
 mod ipu;
+mod normalize;
 mod operands;
 mod params;
 mod plan;
@@ -29,6 +30,8 @@ mod native {
         MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile, profile_cast, profile_reduce,
     };
     #[pymodule_export]
+    use crate::normalize::{batch_norm, batch_norm_grad, channel_moments};
+    #[pymodule_export]
     use crate::operands::{PackedWeights, pack};
     #[pymodule_export]
     use crate::params::ConvParams;
@@ -40,7 +43,8 @@ mod native {
     use crate::reduce::{explain_reduce, reduce};
     #[pymodule_export]
     use crate::settings::{
-        cache_info, clear_cache, clear_tuning, describe_target, load_tuning, set_cache_limit, time_plans, tune,
+        cache_info, clear_cache, clear_tuning, describe_target, load_tuning, set_cache_limit, share_openmp, time_plans,
+        tune,
     };
 
     #[pymodule_init]

@@ -35,6 +35,12 @@ pub fn clear_cache() {
     cache::clear();
 }
 
+/// Runs all later work on the OpenMP threads of a loaded shared library, and returns whether it has any.
+#[pyfunction]
+pub fn share_openmp(library: PathBuf) -> bool {
+    tilewright::share_openmp(&library)
+}
+
 /// A target's description.
 #[pyfunction]
 #[pyo3(signature = (target=None, **options), text_signature = "(target='host', **options)")]

@@ -47,9 +47,11 @@ pub use tilewright_core::conv::{Axis, Geometry, OperandStage, OutputStage, Paddi
 pub use tilewright_core::{
     Activation, Bool, Cast, CastAccuracy, ConvParams, DType, Dims, E4M3, E5M2, Element, Epilogue, Error, F143, F152,
     Format, Layout, MemoryOrder, Noise, Pass, ReduceOp, Reduction, Result, Rounding, Scalar, Tensor, Tolerance, View,
-    ViewMut, bf16, f16,
+    ViewMut, bf16, f16, zeroed,
 };
 pub use tilewright_cpu::conv::{Constraints, PackedWeights};
+pub use tilewright_cpu::normalize;
+pub use tilewright_cpu::threads::{Executor, set_executor, share_openmp};
 pub use tilewright_cpu::{Isa, Machine, Options, measure_peak_gflops};
 pub use tilewright_planner::{Explanation, Unit};
 

@@ -1,12 +1,16 @@
 //! Running tasks on several cores, and what each thread needs to do so: scratch and a floating-point mode.
 
 mod float_mode;
+#[cfg(unix)]
+mod openmp;
 mod pool;
 mod scratch;
 
 use std::sync::OnceLock;
 
 pub use float_mode::with_denormals_flushed;
+#[cfg(unix)]
+pub use openmp::share_openmp;
 pub use scratch::with_scratch;
 use tilewright_core::{Error, Result};
 
@@ -29,6 +33,12 @@ static EXECUTOR: OnceLock<&'static dyn Executor> = OnceLock::new();
 /// The executor keeps [`for_each_task`]'s promises: kernels write through pointers on the strength of them.
 pub unsafe fn set_executor(executor: &'static dyn Executor) -> bool {
     EXECUTOR.set(executor).is_ok()
+}
+
+/// There is no OpenMP runtime to share on this system.
+#[cfg(not(unix))]
+pub fn share_openmp(_library: &std::path::Path) -> bool {
+    false
 }
 
 /// How many threads a job uses by default: `TILEWRIGHT_THREADS`, or what affinity and the container's quota allow.
