@@ -22,6 +22,8 @@ HOME = Path(os.environ.get("TILEWRIGHT_BENCH_HOME", Path.home() / ".cache/tilewr
 OURS = "tilewright"
 # Our results are compared with this engine's, on a sample of elements.
 WITNESS = "pytorch"
+# How far the two may differ, by the bytes in an element.
+TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 1e-1}
 RESULT_MARK = "RESULT "
 
 Array = NDArray[Any]
@@ -61,9 +63,12 @@ def time_run(run: Run, budget: float) -> dict[str, Any]:
     first = time.perf_counter() - start
     timing: dict[str, Any] = {"note": run.note}
     if result is not None:
-        values = np.asarray(result)
+        # NumPy cannot read PyTorch's narrow types.
+        values = np.asarray(result.double() if hasattr(result, "double") else result)
+        timing["tolerance"] = TOLERANCES.get(getattr(result, "itemsize", 4), TOLERANCES[4])
+        values = np.atleast_1d(values)
         picks = np.random.default_rng(0).integers(values.size, size=128)
-        timing["sample"] = values[np.unravel_index(picks, values.shape)].tolist()
+        timing["sample"] = values[np.unravel_index(picks, values.shape)].astype(float).tolist()
     samples = [first] if first > 2 else []
     deadline = time.perf_counter() + (budget if first <= 2 else 0)
     while len(samples) < (1 if first > 5 * budget else 5) or time.perf_counter() < deadline:
@@ -155,11 +160,11 @@ def progress(text: str) -> None:
 
 
 def agrees(row: dict[str, dict[str, Any]]) -> bool:
-    """Both sides round in f32, so this finds faults; the tests hold the accuracy."""
+    """Both sides round, so this finds faults; the tests hold the accuracy."""
     if "sample" not in row.get(OURS, {}) or "sample" not in row.get(WITNESS, {}):
         return True
     ours, theirs = np.array(row[OURS]["sample"]), np.array(row[WITNESS]["sample"])
-    return bool(np.linalg.norm(ours - theirs) <= 1e-4 * np.linalg.norm(theirs))
+    return bool(np.linalg.norm(ours - theirs) <= row[OURS]["tolerance"] * np.linalg.norm(theirs))
 
 
 def lead(row: dict[str, dict[str, Any]]) -> float | None:

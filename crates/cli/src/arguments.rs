@@ -115,7 +115,7 @@ fn number(text: &str) -> Result<usize> {
 }
 
 /// The items of `1,2`, `1x2` or a shape pasted from Python.
-fn items(text: &str) -> impl Iterator<Item = &str> {
+pub fn items(text: &str) -> impl Iterator<Item = &str> {
     text.trim_matches(['(', ')', '[', ']', ' ']).split_terminator([',', 'x'])
 }
 

@@ -2,10 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod cast;
 mod conv;
 mod jobs;
+mod matmul;
+mod operands;
 mod output;
 mod plan;
+mod reduce;
 mod resnet;
 mod run;
 mod targets;
@@ -33,6 +37,9 @@ enum Command {
     Run(run::Run),
     Plan(plan::Plan),
     Conv(conv::Conv),
+    Matmul(matmul::Matmul),
+    Cast(cast::Cast),
+    Reduce(reduce::Reduce),
     Targets(targets::Targets),
 }
 
@@ -43,6 +50,9 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(output),
         Command::Plan(command) => command.execute(output),
         Command::Conv(command) => command.execute(output),
+        Command::Matmul(command) => command.execute(output),
+        Command::Cast(command) => command.execute(output),
+        Command::Reduce(command) => command.execute(output),
         Command::Targets(command) => command.execute(output),
     });
     match outcome {

@@ -6,6 +6,9 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use serde_json::json;
+use tilewright::{Unit, View};
+use tilewright_files::{TensorPath, write_tensor};
 use tilewright_report::printable;
 
 /// How a command's result is printed.
@@ -22,6 +25,18 @@ impl Output {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written.context("standard output"),
         }
+    }
+
+    /// Writes a result to its file, and prints how it was computed.
+    pub fn write(self, path: &TensorPath, result: &View, method: &str, seconds: f64) -> Result<()> {
+        let bar = spinner("writing");
+        write_tensor(path, result)?;
+        bar.finish_and_clear();
+        let (file, shape, dtype) = (path.file.display().to_string(), result.shape(), result.dtype().name());
+        self.print(
+            &json!({"output": file, "shape": shape, "dtype": dtype, "method": method, "seconds": seconds}),
+            format_args!("{}: {dtype} {shape:?}, by {method} in {}", printable(&file), Unit::Seconds.format(seconds)),
+        )
     }
 }
 

@@ -3,13 +3,16 @@
 #![warn(missing_docs)]
 
 mod atomic;
+mod convert;
 mod error;
 mod jobs;
 mod npy;
 mod safetensors;
+mod source;
 mod tensors;
 
 pub use atomic::write_atomically;
+pub use convert::{Conversion, Converted};
 pub use error::{FileError, Result};
 pub use jobs::{parse_jobs, read_jobs};
 pub use tensors::{StoredTensor, TensorPath, read_tensor, write_tensor};

@@ -1,10 +1,10 @@
 //! NumPy's `.npy` format.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriterBuilder};
-use tilewright::{DType, Layout, View};
+use tilewright::{DType, Layout, ViewMut};
 
 use crate::StoredTensor;
 use crate::error::invalid;
@@ -12,45 +12,82 @@ use crate::error::invalid;
 /// The magic string, the version and the header's length.
 const PREAMBLE_BYTES: u64 = 10;
 
-pub(crate) fn read(file: &mut File) -> io::Result<StoredTensor> {
-    let too_short = file.metadata()?.len() < PREAMBLE_BYTES;
-    let header = NpyHeader::from_reader(&mut *file).map_err(|error| {
-        match too_short || error.kind() == io::ErrorKind::UnexpectedEof {
-            true => invalid("truncated: it ends inside its header"),
-            false => invalid(format!("not a .npy file: {error}")),
-        }
-    })?;
-    let npyz::DType::Plain(stored) = header.dtype() else { return Err(invalid("it holds records, not numbers")) };
-    let dtype = dtype(&stored)?;
-    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let mut layout = Layout::contiguous(&shape).map_err(invalid)?;
-    if header.order() == Order::Fortran {
-        shape.reverse();
-        let strides: Vec<isize> =
-            Layout::contiguous(&shape).map_err(invalid)?.strides().iter().rev().copied().collect();
-        layout = Layout::new(layout.shape(), &strides).map_err(invalid)?;
-    }
-    let mut tensor = StoredTensor::read(file, dtype, layout)?;
-    if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&stored.endianness()) {
-        tensor.elements.view_mut().bytes_mut().chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
-    }
-    Ok(tensor)
+/// What a file's header says.
+pub(crate) struct Header {
+    pub dtype: DType,
+    pub layout: Layout,
+    /// Whether the bytes of each element are in the other order than this machine's.
+    pub swapped: bool,
 }
 
-pub(crate) fn write_header(file: &mut impl Write, tensor: &View) -> io::Result<()> {
-    let (order, size) = (Endianness::of_machine().to_str(), tensor.dtype().size());
-    let stored = ["f", "i", "u", "b"]
-        .into_iter()
-        .filter_map(|kind| format!("{order}{kind}{size}").parse::<TypeStr>().ok())
-        .find(|stored| dtype(stored).is_ok_and(|dtype| dtype == tensor.dtype()))
-        .ok_or_else(|| invalid(format!("a .npy file cannot hold {}; use .safetensors", tensor.dtype())))?;
-    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
+impl Header {
+    /// Checks it against the file's length, and leaves the file at the start of the data. `given` says what the elements
+    /// are, if the file has only their size or their bits as integers.
+    pub fn read(file: &mut File, given: Option<DType>) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        let header = NpyHeader::from_reader(&mut *file).map_err(|error| {
+            match size < PREAMBLE_BYTES || error.kind() == io::ErrorKind::UnexpectedEof {
+                true => invalid("truncated: it ends inside its header"),
+                false => invalid(format!("not a .npy file: {error}")),
+            }
+        })?;
+        let npyz::DType::Plain(stored) = header.dtype() else { return Err(invalid("it holds records, not numbers")) };
+        let dtype = match (given, dtype(&stored)) {
+            (None, named) => named?,
+            (Some(given), Ok(named)) if named.is_float() && named != given => {
+                return Err(invalid(format!("it holds {named}, not {given}")));
+            }
+            (Some(given), _) if stored.num_bytes() == Some(given.size()) => given,
+            (Some(given), _) => return Err(invalid(format!("its elements are {stored}, not of the size of {given}"))),
+        };
+        let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+        let mut layout = Layout::contiguous(&shape).map_err(invalid)?;
+        let (needed, held) = ((layout.len() * dtype.size()) as u64, size.saturating_sub(file.stream_position()?));
+        if held < needed {
+            return Err(invalid(format!(
+                "truncated: {dtype} of shape {shape:?} needs {needed} bytes, but {held} follow"
+            )));
+        }
+        if header.order() == Order::Fortran {
+            shape.reverse();
+            let strides: Vec<isize> =
+                Layout::contiguous(&shape).map_err(invalid)?.strides().iter().rev().copied().collect();
+            layout = Layout::new(layout.shape(), &strides).map_err(invalid)?;
+        }
+        let swapped = ![Endianness::of_machine(), Endianness::Irrelevant].contains(&stored.endianness());
+        Ok(Self { dtype, layout, swapped })
+    }
+
+    pub fn read_elements(self, file: &mut File) -> io::Result<StoredTensor> {
+        let mut tensor = StoredTensor::read(file, self.dtype.into(), self.layout)?;
+        if self.swapped {
+            swap_bytes(&mut tensor.elements.view_mut());
+        }
+        Ok(tensor)
+    }
+}
+
+pub(crate) fn swap_bytes(elements: &mut ViewMut) {
+    let size = elements.dtype().size();
+    elements.bytes_mut().chunks_exact_mut(size).for_each(<[u8]>::reverse);
+}
+
+pub(crate) fn write_header(file: &mut impl Write, dtype: DType, shape: &[usize]) -> io::Result<()> {
     npyz::WriteOptions::new_header_only()
-        .dtype(npyz::DType::Plain(stored))
-        .shape(&shape)
+        .dtype(npyz::DType::Plain(stored_type(dtype)?))
+        .shape(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>())
         .writer(file)
         .write_header_only()?;
     Ok(())
+}
+
+pub(crate) fn stored_type(wanted: DType) -> io::Result<TypeStr> {
+    let (order, size) = (Endianness::of_machine().to_str(), wanted.size());
+    ["f", "i", "u", "b"]
+        .into_iter()
+        .filter_map(|kind| format!("{order}{kind}{size}").parse::<TypeStr>().ok())
+        .find(|stored| dtype(stored).is_ok_and(|dtype| dtype == wanted))
+        .ok_or_else(|| invalid(format!("a .npy file cannot hold {wanted}; use .safetensors")))
 }
 
 fn dtype(stored: &TypeStr) -> io::Result<DType> {
@@ -60,6 +97,9 @@ fn dtype(stored: &TypeStr) -> io::Result<DType> {
         TypeChar::Int => format!("int{bits}"),
         TypeChar::Uint => format!("uint{bits}"),
         TypeChar::Bool => "bool".into(),
+        TypeChar::RawData if bits <= 16 => {
+            return Err(invalid("it holds raw bytes, as NumPy saves bfloat16 and FP8; `cast --from TYPE` reads them"));
+        }
         _ => stored.to_string(),
     };
     name.parse().map_err(invalid)

@@ -1,15 +1,24 @@
 //! The `.safetensors` format: a length, a JSON header and little-endian data.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use tilewright::{DType, Layout, View};
+use tilewright::{DType, Format, Layout};
 
-use crate::StoredTensor;
 use crate::error::invalid;
+use crate::source::Entry;
+use crate::{StoredTensor, TensorPath};
+
+/// The name of a file's only tensor, unless it is given one.
+pub(crate) const ONLY_NAME: &str = "tensor";
+
+/// The metadata with each FP8 tensor's scale as a JSON object, and with the version of that convention.
+const SCALES_KEY: &str = "tilewright.scales";
+const VERSION_KEY: &str = "tilewright.version";
+const VERSION: &str = "1";
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -37,7 +46,7 @@ const DTYPE_NAMES: [(Dtype, &str); 17] = [
 ];
 
 /// Reads the header, checks it against the file's length, and leaves the file at the start of the data.
-pub(crate) fn read_header(file: &mut File) -> io::Result<Metadata> {
+fn read_header(file: &mut File) -> io::Result<Metadata> {
     let size = file.metadata()?.len();
     let mut length = [0; 8];
     file.read_exact(&mut length).map_err(|_| invalid("truncated: it ends inside its header"))?;
@@ -56,41 +65,109 @@ pub(crate) fn read_header(file: &mut File) -> io::Result<Metadata> {
     Ok(header)
 }
 
-pub(crate) fn read(file: &mut File, name: Option<&str>) -> io::Result<StoredTensor> {
-    let header = read_header(file)?;
-    let names = header.offset_keys();
-    let only = if let [only] = &names[..] { Some(only.as_str()) } else { None };
-    let Some(info) = name.or(only).and_then(|name| header.info(name)) else {
+/// The metadata other than scales, and the tensors in the order of their data.
+pub(crate) fn read_entries(file: &mut File) -> io::Result<(HashMap<String, String>, Vec<Entry>)> {
+    let (header, data) = (read_header(file)?, file.stream_position()?);
+    let mut notes = header.metadata().clone().unwrap_or_default();
+    if let Some(version) = notes.remove(VERSION_KEY).filter(|version| version != VERSION) {
+        return Err(invalid(format!(
+            "its scales are of version {version:?}, and this release reads version {VERSION}"
+        )));
+    }
+    let damaged = |error: &dyn std::fmt::Display| invalid(format!("its {SCALES_KEY} are damaged: {error}"));
+    let scales: Option<Result<HashMap<String, i32>, _>> =
+        notes.remove(SCALES_KEY).map(|text| serde_json::from_str(&text));
+    let mut scales = scales.transpose().map_err(|error| damaged(&error))?.unwrap_or_default();
+    let mut entries = Vec::new();
+    for (name, TensorInfo { dtype: stored, shape, data_offsets: (start, end) }) in header.tensors() {
+        Layout::contiguous(shape).map_err(invalid)?;
+        let format = dtype(*stored).ok().map(|dtype| Format::new(dtype, scales.remove(&name).unwrap_or(0)));
+        let format = format.transpose().map_err(|error| damaged(&format!("for {name:?}, {error}")))?;
+        let (start, bytes) = (data + *start as u64, (end - start) as u64);
+        entries.push(Entry { name, stored: *stored, format, shape: shape.clone(), start, bytes });
+    }
+    // A tensor that another tool renamed would silently lose its scale.
+    if let Some(name) = scales.keys().min() {
+        return Err(damaged(&format!("there is a scale for {name:?}, but no such tensor")));
+    }
+    entries.sort_by(|a, b| (a.start, &a.name).cmp(&(b.start, &b.name)));
+    Ok((notes, entries))
+}
+
+/// The tensor of this name, or the only one, if its format is known.
+pub(crate) fn select(mut entries: Vec<Entry>, name: Option<&str>) -> io::Result<Entry> {
+    let count = entries.len();
+    let Some(place) = entries.iter().position(|entry| name.map_or(count == 1, |name| entry.name == name)) else {
         let problem =
             name.map_or("name a tensor, as in FILE.safetensors:NAME".into(), |name| format!("no tensor {name:?}"));
-        let (count, listed) = (names.len(), &names[..names.len().min(LISTED_NAMES)]);
+        let listed: Vec<_> = entries.iter().take(LISTED_NAMES).map(|entry| &entry.name).collect();
         return Err(invalid(format!("{problem}; it holds {count}, starting with {listed:?}")));
     };
-    file.seek_relative(info.data_offsets.0 as i64)?;
-    StoredTensor::read(file, dtype(info.dtype)?, Layout::contiguous(&info.shape).map_err(invalid)?)
+    dtype(entries[place].stored)?;
+    Ok(entries.swap_remove(place))
 }
 
-/// Writes the header of a file that holds one tensor and will replace `path`.
-pub(crate) fn write_header(file: &mut impl Write, path: &Path, name: Option<&str>, tensor: &View) -> io::Result<()> {
+pub(crate) fn read(file: &mut File, name: Option<&str>) -> io::Result<StoredTensor> {
+    let entry = select(read_entries(file)?.1, name)?;
+    file.seek(SeekFrom::Start(entry.start))?;
+    let format = entry.format.expect("a selected tensor has a format");
+    StoredTensor::read(file, format, Layout::contiguous(&entry.shape).map_err(invalid)?)
+}
+
+/// Checks that a file of one tensor may replace what is at `path`.
+pub(crate) fn check_replaceable(path: &TensorPath) -> io::Result<()> {
     // `FILE:NAME` looks like a request to change one tensor, and the others would be lost.
-    let held = File::open(path).and_then(|mut old| read_header(&mut old)).map_or(vec![], |old| old.offset_keys());
-    if held.len() > 1 || held.first().zip(name).is_some_and(|(old, new)| old != new) {
+    let held = File::open(&path.file).and_then(|mut old| read_header(&mut old)).map_or(vec![], |old| old.offset_keys());
+    if held.len() > 1 || held.first().zip(path.name.as_ref()).is_some_and(|(old, new)| old != new) {
         return Err(io::Error::other("it holds other tensors, which would be lost; write to another file"));
     }
-    let data_offsets = (0, tensor.layout().len() * tensor.dtype().size());
-    let info = TensorInfo { dtype: stored_type(tensor.dtype())?, shape: tensor.shape().into(), data_offsets };
-    let header = Metadata::new(None, vec![(name.unwrap_or("tensor").into(), info)]).map_err(invalid)?;
-    write_metadata(file, &header)
+    Ok(())
 }
 
-pub(crate) fn write_metadata(file: &mut impl Write, header: &Metadata) -> io::Result<()> {
-    let mut text = serde_json::to_vec(header)?;
+/// A tensor that a new header lists.
+pub(crate) struct Listed {
+    pub name: String,
+    pub stored: Dtype,
+    pub scale: i32,
+    pub shape: Vec<usize>,
+}
+
+impl Listed {
+    pub fn new(name: &str, format: Format, shape: &[usize]) -> io::Result<Self> {
+        if name == "__metadata__" {
+            return Err(invalid("no tensor may be called __metadata__"));
+        }
+        Ok(Self { name: name.into(), stored: stored_type(format.dtype())?, scale: format.scale(), shape: shape.into() })
+    }
+}
+
+/// Writes the header for tensors whose data follow in this order.
+pub(crate) fn write_header(
+    file: &mut impl Write,
+    mut notes: HashMap<String, String>,
+    tensors: &[Listed],
+) -> io::Result<()> {
+    let scales: BTreeMap<_, _> = tensors.iter().filter(|it| it.scale != 0).map(|it| (&it.name, it.scale)).collect();
+    if !scales.is_empty() {
+        notes.extend([(SCALES_KEY.into(), serde_json::to_string(&scales)?), (VERSION_KEY.into(), VERSION.into())]);
+    }
+    let mut end = 0;
+    let infos = tensors.iter().map(|Listed { name, stored, shape, .. }| {
+        let start = end;
+        end += shape.iter().product::<usize>() * stored.bitsize() / 8;
+        (name.clone(), TensorInfo { dtype: *stored, shape: shape.clone(), data_offsets: (start, end) })
+    });
+    let header = Metadata::new((!notes.is_empty()).then_some(notes), infos.collect()).map_err(invalid)?;
+    // Sorted, so that the same input gives the same file.
+    let mut header = serde_json::to_value(header)?;
+    header.sort_all_objects();
+    let mut text = serde_json::to_vec(&header)?;
     text.resize(text.len().next_multiple_of(8), b' ');
     file.write_all(&(text.len() as u64).to_le_bytes())?;
     file.write_all(&text)
 }
 
-pub(crate) fn dtype(stored: Dtype) -> io::Result<DType> {
+fn dtype(stored: Dtype) -> io::Result<DType> {
     let name =
         DTYPE_NAMES.iter().find(|pair| pair.0 == stored).map_or_else(|| stored.to_string(), |pair| pair.1.into());
     name.parse().map_err(invalid)

@@ -1,12 +1,14 @@
 //! One tensor in a file of either format.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use tilewright::{DType, Layout, MemoryOrder, Tensor, View};
+use tilewright::{Cast, Format, Layout, MemoryOrder, Target, Tensor, View};
 
 use crate::error::invalid;
+use crate::safetensors::Listed;
 use crate::{FileError, Result, npy, safetensors, write_atomically};
 
 const SAFETENSORS: &str = "safetensors";
@@ -29,7 +31,8 @@ impl From<std::ffi::OsString> for TensorPath {
     }
 }
 
-enum Format {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FileKind {
     Npy,
     Safetensors,
 }
@@ -37,12 +40,12 @@ enum Format {
 impl TensorPath {
     /// Checks that the file's name tells its format.
     pub fn check(&self) -> Result<()> {
-        FileError::blame(&self.file, || Format::of(&self.file).map(drop))
+        FileError::blame(&self.file, || FileKind::of(&self.file).map(drop))
     }
 }
 
-impl Format {
-    fn of(file: &Path) -> io::Result<Self> {
+impl FileKind {
+    pub fn of(file: &Path) -> io::Result<Self> {
         match file.extension().map(|extension| extension.to_ascii_lowercase()) {
             Some(extension) if extension == "npy" => Ok(Self::Npy),
             Some(extension) if extension == SAFETENSORS => Ok(Self::Safetensors),
@@ -59,52 +62,47 @@ pub struct StoredTensor {
 }
 
 impl StoredTensor {
-    /// Reads the elements that come next in a file, once it is known to hold them all.
-    pub(crate) fn read(file: &mut File, dtype: DType, layout: Layout) -> io::Result<Self> {
-        let needed = (layout.len() * dtype.size()) as u64;
-        let held = file.metadata()?.len().saturating_sub(file.stream_position()?);
-        if held < needed {
-            let shape = layout.shape();
-            return Err(invalid(format!(
-                "truncated: {dtype} of shape {shape:?} needs {needed} bytes, but {held} follow"
-            )));
-        }
-        let mut elements = Tensor::zeros(dtype, &[layout.len()], MemoryOrder::ChannelsFirst).map_err(invalid)?;
+    /// Reads the elements that come next in a file, which is known to hold them all.
+    pub(crate) fn read(file: &mut File, format: Format, layout: Layout) -> io::Result<Self> {
+        let mut elements = Tensor::zeros(format, &[layout.len()], MemoryOrder::ChannelsFirst).map_err(invalid)?;
         file.read_exact(elements.view_mut().bytes_mut())?;
         Ok(Self { elements, layout })
     }
 
     /// The elements.
     pub fn view(&self) -> View<'_> {
-        View::from_bytes(self.elements.view().into_bytes(), self.elements.dtype(), 0, self.layout.clone())
-            .expect("sized for its layout")
+        self.elements.view().rearranged(0, self.layout.clone()).expect("sized for its layout")
     }
 }
 
 /// Reads one tensor, and no more of the file than that.
 pub fn read_tensor(path: &TensorPath) -> Result<StoredTensor> {
-    FileError::blame(&path.file, || match Format::of(&path.file)? {
-        Format::Npy => npy::read(&mut File::open(&path.file)?),
-        Format::Safetensors => safetensors::read(&mut File::open(&path.file)?, path.name.as_deref()),
+    FileError::blame(&path.file, || match (FileKind::of(&path.file)?, &mut File::open(&path.file)?) {
+        (FileKind::Npy, file) => npy::Header::read(file, None)?.read_elements(file),
+        (FileKind::Safetensors, file) => safetensors::read(file, path.name.as_deref()),
     })
 }
 
 /// Writes a file that holds one tensor, in row-major order, whole or not at all.
 pub fn write_tensor(path: &TensorPath, tensor: &View) -> Result<()> {
     write_atomically(&path.file, |file| {
-        match Format::of(&path.file)? {
-            Format::Npy => npy::write_header(file, tensor)?,
-            Format::Safetensors => safetensors::write_header(file, &path.file, path.name.as_deref(), tensor)?,
+        match FileKind::of(&path.file)? {
+            FileKind::Npy => npy::write_header(file, tensor.dtype(), tensor.shape())?,
+            FileKind::Safetensors => {
+                safetensors::check_replaceable(path)?;
+                let name = path.name.as_deref().unwrap_or(safetensors::ONLY_NAME);
+                safetensors::write_header(file, HashMap::new(), &[Listed::new(name, tensor.format(), tensor.shape())?])?
+            }
         }
-        write_elements(file, tensor)
+        match Layout::contiguous(tensor.shape()).is_ok_and(|row_major| row_major == *tensor.layout()) {
+            true => file.write_all(tensor.bytes()),
+            false => file.write_all(row_major(tensor)?.view().bytes()),
+        }
     })
 }
 
-fn write_elements(file: &mut impl Write, tensor: &View) -> io::Result<()> {
-    if Layout::contiguous(tensor.shape()).is_ok_and(|row_major| row_major == *tensor.layout()) {
-        return file.write_all(tensor.bytes());
-    }
-    let (size, origin) = (tensor.dtype().size(), tensor.origin());
-    let element = |offset| &tensor.bytes()[origin.wrapping_add_signed(offset) * size..][..size];
-    tensor.layout().offsets().try_for_each(|offset| file.write_all(element(offset)))
+pub(crate) fn row_major(tensor: &View) -> io::Result<Tensor> {
+    let mut copy = Tensor::zeros(tensor.format(), tensor.shape(), MemoryOrder::ChannelsFirst).map_err(invalid)?;
+    Target::default().cast(tensor, &mut copy.view_mut(), &Cast::default()).map_err(invalid)?;
+    Ok(copy)
 }
