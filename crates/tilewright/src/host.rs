@@ -3,16 +3,60 @@
 use std::sync::Arc;
 
 use tilewright_core::ensure;
-use tilewright_cpu::conv::{self, ConvJob, ConvPlan};
+use tilewright_cpu::conv::{self, ConvJob, ConvPlan, DoublePlan};
 
 use crate::plan::Request;
-use crate::{Machine, Operands, Options, Result, ViewMut, Weights, cache, tuning};
+use crate::{
+    Constraints, DType, Epilogue, Explanation, Machine, Operands, Options, Result, View, ViewMut, Weights, cache,
+    tuning,
+};
 
 /// A [`Plan`](crate::Plan) for this processor.
 #[derive(Debug)]
 pub struct HostPlan {
-    pub(crate) plan: ConvPlan,
+    pub(crate) plan: Engine,
     options: Options,
+}
+
+/// `f64` has an engine of its own; every other format is summed in `f32`.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "plans live behind an Arc, and the larger is the usual one")]
+pub(crate) enum Engine {
+    Single(ConvPlan),
+    Double(DoublePlan),
+}
+
+macro_rules! in_either_engine {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
+        impl Engine {$(
+            #[inline]
+            pub fn $name(&self, $($argument: $kind),*) -> $result {
+                match self {
+                    Self::Single(plan) => plan.$name($($argument),*),
+                    Self::Double(plan) => plan.$name($($argument),*),
+                }
+            }
+        )*}
+    };
+}
+
+in_either_engine! {
+    fn job() -> &ConvJob;
+    fn seconds() -> f64;
+    fn scratch_bytes() -> u64;
+    fn size_in_bytes() -> usize;
+    fn constraints() -> Constraints;
+    fn explain() -> Explanation;
+    fn run(first: &View, second: conv::Weights, epilogue: &Epilogue, out: &mut ViewMut) -> Result<()>;
+}
+
+impl Engine {
+    fn shortlist(job: &ConvJob, options: &Options, count: usize) -> Result<Vec<Self>> {
+        if job.dtypes.contains(&DType::F64) {
+            return Ok(vec![Self::Double(DoublePlan::new(job, Machine::host(), options)?)]);
+        }
+        Ok(ConvPlan::shortlist(job, Machine::host(), options, count)?.into_iter().map(Self::Single).collect())
+    }
 }
 
 impl HostPlan {
@@ -21,12 +65,12 @@ impl HostPlan {
         let fits =
             |held: &Self| held.takes(request) && held.plan.job().params == *request.params && held.options == *options;
         cache::get_or_make((request, options), fits, || {
-            let (job, machine) = (conv_job(request, options)?, Machine::host());
+            let job = conv_job(request, options)?;
+            let best = |options: &Options| Engine::shortlist(&job, options, 1).map(|mut plans| plans.swap_remove(0));
             // A winner may not suit these strides, or this release.
-            let tuned = tuning::winner(request, options).and_then(|plan_constraints| {
-                ConvPlan::new(&job, machine, &Options { plan_constraints, ..options.clone() }).ok()
-            });
-            let plan = tuned.map_or_else(|| ConvPlan::new(&job, machine, options), Ok)?;
+            let tuned = tuning::winner(request, options)
+                .and_then(|plan_constraints| best(&Options { plan_constraints, ..options.clone() }).ok());
+            let plan = tuned.map_or_else(|| best(options), Ok)?;
             let bytes = plan.size_in_bytes() + size_of::<Options>();
             Ok((Self { plan, options: options.clone() }, bytes))
         })
@@ -34,7 +78,7 @@ impl HostPlan {
 
     /// The planner's best few, best first.
     pub(crate) fn shortlist(request: &Request, options: &Options, count: usize) -> Result<Vec<Arc<Self>>> {
-        let plans = ConvPlan::shortlist(&conv_job(request, options)?, Machine::host(), options, count)?;
+        let plans = Engine::shortlist(&conv_job(request, options)?, options, count)?;
         Ok(plans.into_iter().map(|plan| Arc::new(Self { plan, options: options.clone() })).collect())
     }
 

@@ -7,6 +7,7 @@ mod block;
 mod call;
 mod choice;
 mod cost;
+mod double;
 mod explain;
 mod job;
 mod packed;
@@ -20,6 +21,7 @@ mod tiles;
 
 pub use choice::{Blocks, Constraints, InputStaging, Lanes, Order, WeightStaging};
 pub use cost::{FEATURES, Features};
+pub use double::DoublePlan;
 pub use job::{ConvJob, Weights};
 pub use packed::PackedWeights;
 pub use plan::ConvPlan;

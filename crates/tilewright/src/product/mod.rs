@@ -132,7 +132,7 @@ impl ProductCall {
         let broadcast = residual.as_ref().map(|residual| residual.broadcast_to(shape)).transpose();
         let broadcast = broadcast.map_err(|error| Error::Invalid(format!("residual: {error}")))?;
         let tensors = [first, second, out, broadcast.as_ref().unwrap_or(out)];
-        let lowered = Lowered::new(product, &traits, tensors, false)?;
+        let lowered = Lowered::new(product, &traits, tensors, target.host_options().is_some())?;
 
         let layouts = [FIRST, SECOND, OUT].map(|tensor| &lowered.layouts[tensor]);
         let packed = traits.packed && layouts[SECOND] == second;
