@@ -125,7 +125,7 @@ def test_a_machine_file_is_a_target(tmp_path):
         (lambda: tw.time_plans(job()), ValueError, "simulated"),
         (lambda: tw.plan_together([]), ValueError, "no jobs"),
         (lambda: tw.profile_cast(1 << 50, "float32", "half", target="ipu2"), ValueError, "tile 0 overflows"),
-        (lambda: tw.profile_reduce((1 << 40, 1 << 40), "half", "add", target="ipu2"), ValueError, "2\\^59"),
+        (lambda: tw.profile_reduce((1 << 40, 1 << 40), "half", "add", target="ipu2"), ValueError, "overflows"),
         (lambda: tw.conv(randn(1, 2, 4), randn(1, 2, 1).astype("f2"), target="ipu2"), TypeError, "of one width"),
     ],
 )
@@ -136,6 +136,6 @@ def test_bad_input_is_refused(call, kind, cause):
 
 def test_a_program_that_overflows_a_tile_leaves_out_untouched():
     x, w, out = randn(1, 512, 4, 4), randn(512, 512, 1, 1), np.full((1, 512, 4, 4), 7, np.float32)
-    with pytest.raises(ValueError, match=r'tile 0 overflows at the step .* "forward w"'):
-        tw.conv(x, w, out=out, target="ipu2", tiles=1)
+    with pytest.raises(ValueError, match=r'tile 0 overflows at the step .* "w"'):
+        tw.conv(x, w, out=out, target="ipu2", tiles=1, available_memory_proportion=2)
     assert (out == 7).all()

@@ -1,5 +1,7 @@
 //! Rearrangements of a dense array, as data.
 
+use super::Picks;
+
 /// One rearrangement of a row-major array. A list of them takes a tensor from one layer's form to another's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -12,7 +14,7 @@ pub enum Move {
         /// Elements that move together.
         inner: usize,
     },
-    /// `[outer, len, inner]` becomes `[outer, picks.len(), inner]`.
+    /// `[outer, len, inner]` becomes `[outer, picks.count(), inner]`.
     Select {
         /// The axes before the one picked from.
         outer: usize,
@@ -20,15 +22,15 @@ pub enum Move {
         len: usize,
         /// Elements that move together.
         inner: usize,
-        /// Where each new entry comes from; `None` is a zero.
-        picks: Vec<Option<usize>>,
+        /// Where each new entry comes from; one from outside the axis is a zero.
+        picks: Picks,
     },
 }
 
 impl Move {
     /// Cuts an axis to `new_len`, or fills it up to that with zeros.
     pub fn resize([outer, len, inner]: [usize; 3], new_len: usize) -> Self {
-        Self::Select { outer, len, inner, picks: (0..new_len).map(|at| (at < len).then_some(at)).collect() }
+        Self::Select { outer, len, inner, picks: Picks::run(0, 1, new_len) }
     }
 
     /// `[_, first, middle, last]` becomes `[_, last, middle, first]`.
@@ -55,8 +57,8 @@ impl Move {
             }
             Self::Select { outer, len, inner, ref picks } => {
                 let around = outer.checked_mul(inner)?;
-                let fits = around.checked_mul(len)? == total && picks.iter().flatten().all(|&pick| pick < len);
-                around.checked_mul(picks.len()).filter(|_| fits)
+                let fits = around.checked_mul(len)? == total;
+                around.checked_mul(picks.count()).filter(|_| fits)
             }
         })
     }
@@ -70,11 +72,7 @@ impl Move {
         match *self {
             Self::Transpose { rows, columns, inner } => Self::Transpose { rows: columns, columns: rows, inner },
             Self::Select { outer, len, inner, ref picks } => {
-                let mut places = vec![None; len];
-                for (place, pick) in picks.iter().enumerate() {
-                    pick.inspect(|&pick| places[pick] = Some(place));
-                }
-                Self::Select { outer, len: picks.len(), inner, picks: places }
+                Self::Select { outer, len: picks.count(), inner, picks: Picks::Undone(Box::new(picks.clone()), len) }
             }
         }
     }
@@ -83,7 +81,7 @@ impl Move {
     pub fn is_identity(&self) -> bool {
         match self {
             Self::Transpose { rows, columns, inner } => *rows <= 1 || *columns <= 1 || *inner == 0,
-            Self::Select { len, picks, .. } => picks.iter().copied().eq((0..*len).map(Some)),
+            Self::Select { len, picks, .. } => picks.count() == *len && picks.listed().eq((0..*len).map(Some)),
         }
     }
 
@@ -101,8 +99,9 @@ impl Move {
                 }
             }
             Self::Select { outer, len, inner, ref picks } => {
+                let picks: Vec<_> = picks.listed().map(|pick| pick.filter(|&pick| pick < len)).collect();
                 for slab in (0..outer).map(|slab| &data[slab * len * inner..]) {
-                    for pick in picks {
+                    for pick in &picks {
                         match pick {
                             Some(at) => moved.extend(&slab[at * inner..][..inner]),
                             None => moved.resize(moved.len() + inner, zero),

@@ -4,7 +4,7 @@
 //! `[groups, out channels, *kernel, in channels]` for weights. The two operands then have one form, so a swap moves
 //! neither.
 
-use super::{ConvParams, Move, Rewrite, Role};
+use super::{ConvParams, Move, Picks, Rewrite, Role};
 
 /// A layer and the transforms that led to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ fn operand_moves(rewrite: Rewrite, layer: &ConvParams, is_weights: bool) -> Vec<
     let [groups, leading, field, channels] = layer.group_major(role);
     match rewrite {
         Rewrite::Backward if is_weights => {
-            let picks = (0..field).rev().map(Some).collect();
+            let picks = Picks::run(field - 1, -1, field);
             let reversal = Move::Select { outer: groups * leading, len: field, inner: channels, picks };
             [vec![reversal], Move::exchange_ends(leading, field, channels)].concat()
         }
@@ -102,11 +102,8 @@ fn operand_moves(rewrite: Rewrite, layer: &ConvParams, is_weights: bool) -> Vec<
             let (relation, [before, len, after]) = (layer.axes[axis].relation(), layer.around(role, axis));
             let taps = relation.tap.range.clone();
             let picks = match is_weights {
-                true => taps.clone().map(|tap| Some(tap as usize)).collect(),
-                false => (0..layer.axes[axis].output_size() as i64)
-                    .flat_map(|output| taps.clone().map(move |tap| (output, tap)))
-                    .map(|(output, tap)| relation.input_at(output, tap).map(|input| input as usize))
-                    .collect(),
+                true => Picks::run(taps.start as usize, 1, taps.clone().count()),
+                false => Picks::Windows(relation, layer.axes[axis].output_size()),
             };
             vec![
                 Move::Select { outer: groups * leading * before, len, inner: after * channels, picks },
@@ -127,8 +124,7 @@ fn operand_moves(rewrite: Rewrite, layer: &ConvParams, is_weights: bool) -> Vec<
             if !is_weights {
                 return vec![whole_groups, Move::Transpose { rows: factor, columns: rows, inner: channels }];
             }
-            let diagonal = |row| (0..factor).map(move |block| (row / rows == block).then_some(row));
-            let picks = (0..factor * rows).flat_map(diagonal).collect();
+            let picks = Picks::Diagonal { blocks: factor, rows };
             vec![whole_groups, Move::Select { outer: combined, len: factor * rows, inner: channels, picks }]
         }
         Rewrite::Pad([new_groups, inputs, outputs]) => vec![
@@ -150,8 +146,8 @@ fn result_moves(rewrite: Rewrite, layer: &ConvParams) -> Vec<Move> {
         Rewrite::Swap => Move::exchange_ends(channels, field, batch),
         Rewrite::DeferDilation(axis) => {
             let ([before, size, after], axis) = (layer.around(Role::Output, axis), &layer.axes[axis]);
-            let (len, mut picks) = (axis.input.kept(axis.input_size), vec![None; size]);
-            (0..len).for_each(|at| picks[axis.output.pad_lower + at * axis.input.dilation] = Some(at));
+            let (len, start, spacing) = (axis.input.kept(axis.input_size), axis.output.pad_lower, axis.input.dilation);
+            let picks = Picks::Run { count: size, start, spacing, first: 0, step: 1, filled: len };
             vec![Move::Select { outer: groups * batch * before, len, inner: after * channels, picks }]
         }
         Rewrite::AxisIntoBatch(axis) => {

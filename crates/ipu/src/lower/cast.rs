@@ -26,6 +26,8 @@ pub fn cast(machine: &Machine, len: usize, from: Format, to: Format, cast: &Cast
     let mut program = Program::new(machine.clone())?;
     let input = program.add(Variable::spread("input", from, &[len], machine.tiles as usize))?;
     program.input(input, Vec::new());
+    // Before vertices are listed for an input that no tile could hold.
+    program.check_memory()?;
     let output = cast_variable(&mut program, "cast", input, to, Some(*cast))?;
     program.output(output, Vec::new());
     Ok(program)

@@ -39,6 +39,7 @@ pub(crate) fn lower_layer(
     ending: Ending,
     first_tile: Option<usize>,
 ) -> Result<Program> {
+    check_room(job, pass.0, pass.1)?;
     let mut program = Program::new(job.machine.clone())?;
     let (roles, forward) = (pass.1.roles(), pass.0);
     let shape = forward.shape(roles[2]);
@@ -83,6 +84,7 @@ pub(crate) fn lower_layer(
 pub fn gemm(plan: &Plan, alpha: f32, beta: f32) -> Result<Program> {
     let job = plan.job();
     ensure!(has_products(&job.layer), "the layer has no products");
+    check_room(job, &job.layer, Gradient::Forward)?;
     let (mut program, format) = (Program::new(job.machine.clone())?, job.input_type.dtype().into());
     let lowering = PassLowering::new(job, plan.pass(), (&job.layer, Gradient::Forward), None);
     let operands = [lowering.load(&mut program, 0, format)?.1, lowering.load(&mut program, 1, format)?.1];
@@ -91,6 +93,18 @@ pub fn gemm(plan: &Plan, alpha: f32, beta: f32) -> Result<Program> {
     program.compute("result: add to c", ScaledAdd { keep: beta, scale: alpha }, &[product.variable], c.variable)?;
     export(&mut program, job, c)?;
     Ok(program)
+}
+
+/// Refuses a layer whose tensors overflow the tiles even when spread evenly, before work that grows with their sizes.
+pub(super) fn check_room(job: &Job, forward: &ConvParams, pass: Gradient) -> Result<()> {
+    let mut program = Program::new(job.machine.clone())?;
+    let types = [job.input_type, job.input_type, job.output_type];
+    for ((role, name), precision) in pass.roles().into_iter().zip(pass.argument_names()).zip(types) {
+        let variable =
+            program.add(Variable::spread(name, precision.dtype(), &forward.shape(role), job.machine.tiles as usize))?;
+        program.input(variable, Vec::new());
+    }
+    program.check_memory()
 }
 
 /// Whether any input meets any weight.

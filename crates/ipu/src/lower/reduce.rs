@@ -41,6 +41,8 @@ pub fn reduce(machine: &Machine, shape: &[usize], from: Format, to: Format, redu
     let mut input =
         program.add(Variable::new("input", from, &sizes, shards.iter().map(|shard| shard.0.clone()).collect()))?;
     program.input(input, moves);
+    // Before vertices are listed for an input that no tile could hold.
+    program.check_memory()?;
     if from.dtype() != read {
         input = cast_variable(&mut program, "cast input", input, read.into(), None)?;
     }

@@ -2,7 +2,7 @@
 
 use tilewright_core::{Error, Pass as Gradient, Result, ensure};
 
-use super::layer::{export, has_products};
+use super::layer::{check_room, export, has_products};
 use super::pass::PassLowering;
 use crate::estimate::Origin;
 use crate::program::Program;
@@ -20,6 +20,7 @@ pub fn training_step(job: &Job, learning_rate: f32) -> Result<Program> {
     let is_gradient = Pass::CONV_TRAINING[1..].contains(&pass) || Pass::FC_TRAINING[1..].contains(&pass);
     ensure!(!is_gradient, "a training step starts from the forward layer, but the job's pass is a gradient");
     ensure!(has_products(&job.layer), "the layer has no products, so it has nothing to train");
+    check_room(job, &job.layer, Gradient::Forward)?;
     let jobs = Gradient::ALL.map(|pass| job.for_pass(pass));
     let plans: Vec<PassPlan> = match pass.is_matmul() {
         true => Plan::new(&jobs[0])?.passes().to_vec(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tilewright_ipu::Precision::{Float, Half, Quarter};
-use tilewright_ipu::{ConvUnits, Job, Machine, Options, Plan, profile};
+use tilewright_ipu::{ConvUnits, Job, Machine, Options, Plan, lower, profile};
 
 use crate::layers::{product, random_layer};
 use crate::support::{assert_exact, assert_refused, cases, job, machine, resnet, same};
@@ -110,4 +110,17 @@ fn a_layer_too_large_for_the_machine_is_refused_quickly() {
     assert_refused(Plan::new(&on_mk2(same(&[1, 1, 1 << 30], &[1, 1, 1]))), &["2^26"]);
     assert_refused(Plan::new(&on_mk2(same(&[64, 256, 512, 512], &[256, 256, 3, 3]))), &["the least that would do"]);
     assert_refused(profile(&on_mk2(product([1, 20_000, 20_000])), false), &["overflows"]);
+    assert_refused(
+        lower::cast(&machine("ipu2", 1472), 1 << 50, Float.dtype().into(), Half.dtype().into(), &Default::default()),
+        &["overflows"],
+    );
+}
+
+#[test]
+fn a_profile_of_an_expanded_axis_lists_none_of_its_elements() {
+    let pins = json!({"0": {"transform": {"swapOperands": false, "expandDims": [1]}}});
+    let (machine, options) =
+        (Machine { bytes_per_tile: 1 << 32, ..machine("ipu2", 64) }, json!({"plan_constraints": pins}));
+    let expanded = profile(&job(machine, Half, same(&[1, 1, 1 << 22], &[1, 1, 4097]), options), false).unwrap();
+    assert!(expanded.profile.peak_bytes > (2 << 34) / 64);
 }

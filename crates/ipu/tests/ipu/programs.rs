@@ -127,5 +127,5 @@ fn a_plan_whose_program_overflows_gives_way_to_a_smaller_one_and_says_so() {
     let tight = with_tile(roomy.profile.peak_bytes - 1).unwrap();
     assert!(roomy.lowered_memory_limit.is_none() && tight.lowered_memory_limit.is_some());
     assert!(tight.profile.peak_bytes < roomy.profile.peak_bytes && tight.to_string().contains("overflows"));
-    assert_refused(with_tile(16 << 10), &["overflows at the step", "\"forward w\""]);
+    assert_refused(with_tile(16 << 10), &["overflows at the step", "\"w\" (9216 bytes)"]);
 }
