@@ -7,6 +7,7 @@ any DLPack array on the CPU are used where they lie.
 from tilewright._native import (
     Conv,
     ConvParams,
+    Model,
     MultiPlan,
     PackedWeights,
     Plan,
@@ -29,6 +30,7 @@ from tilewright._native import (
     linear,
     linear_input_grad,
     linear_weight_grad,
+    load_onnx,
     load_tuning,
     matmul,
     memory_curve,
@@ -48,6 +50,7 @@ from tilewright._native import (
 __all__ = [
     "Conv",
     "ConvParams",
+    "Model",
     "MultiPlan",
     "PackedWeights",
     "Plan",
@@ -70,6 +73,7 @@ __all__ = [
     "linear",
     "linear_input_grad",
     "linear_weight_grad",
+    "load_onnx",
     "load_tuning",
     "matmul",
     "memory_curve",

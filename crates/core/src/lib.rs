@@ -10,6 +10,7 @@ mod format;
 mod layout;
 pub mod map;
 mod reduce;
+pub mod resample;
 mod tensor;
 mod view;
 

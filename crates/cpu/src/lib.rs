@@ -9,6 +9,8 @@ pub mod normalize;
 mod options;
 mod peak;
 pub mod reduce;
+pub mod resample;
+pub mod rows;
 pub mod threads;
 
 pub use machine::Machine;

@@ -177,7 +177,12 @@ impl<'py> Output<'py> {
 
     /// A new array with a dense layout that starts on a cache line, to be returned in the library that `like` is from.
     pub fn allocate(dtype: DType, layout: Layout, like: &Input<'py>) -> Result<Self> {
-        let (py, size) = (like.owner.object().py(), dtype.size());
+        Self::allocate_in(like.owner.object().py(), dtype, layout, Some(like))
+    }
+
+    /// As [`allocate`](Self::allocate); with nothing to be like, the array is NumPy's.
+    pub fn allocate_in(py: Python<'py>, dtype: DType, layout: Layout, like: Option<&Input<'py>>) -> Result<Self> {
+        let size = dtype.size();
         let (len, slack) = (layout.len(), CACHE_LINE / size);
         // NumPy's own allocator, for its huge pages and so that tracemalloc sees the result.
         // SAFETY: without data, NumPy allocates its own.
@@ -192,7 +197,8 @@ impl<'py> Output<'py> {
             PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), buffer.into_ptr());
             array
         };
-        let example = matches!(like.owner, Owner::Foreign { .. }).then(|| like.owner.object().clone());
+        let example =
+            like.filter(|like| matches!(like.owner, Owner::Foreign { .. })).map(|like| like.owner.object().clone());
         Self::new(Memory { data, dtype, layout, writable: true, owner: Owner::NumPy(array) }, example)
     }
 
@@ -217,6 +223,10 @@ impl<'py> Output<'py> {
     #[inline(always)]
     pub fn set_scale(&mut self, scale: i32) -> Result<()> {
         self.view.set_scale(scale).map_err(|error| value_error(format!("the result: {error}")))
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        self.view.reborrow()
     }
 
     pub fn wanted(&self) -> Wanted<'_> {

@@ -9,6 +9,7 @@ mod dtype;
 mod elementwise;
 mod error;
 mod ipu;
+mod model;
 mod normalize;
 mod operands;
 mod params;
@@ -29,6 +30,8 @@ mod native {
     use crate::ipu::{
         MultiPlan, Profile, Step, candidates, memory_curve, plan_together, profile, profile_cast, profile_reduce,
     };
+    #[pymodule_export]
+    use crate::model::{Model, load_onnx};
     #[pymodule_export]
     use crate::normalize::{batch_norm, batch_norm_grad, channel_moments};
     #[pymodule_export]

@@ -7,7 +7,9 @@ mod convert;
 pub mod map;
 mod math;
 pub mod reduce;
+pub mod rows;
 pub mod survey;
+pub mod taps;
 mod tile;
 mod walk;
 

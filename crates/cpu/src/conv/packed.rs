@@ -15,7 +15,7 @@ const MOST_PACKINGS: usize = 4;
 /// A copy of weights that packs itself for each plan at its first use.
 #[derive(Debug)]
 pub struct PackedWeights {
-    tensor: Tensor,
+    tensor: Arc<Tensor>,
     packings: RwLock<Vec<(Signature, Arc<Tensor>)>>,
 }
 
@@ -63,7 +63,12 @@ impl PackedWeights {
     pub fn new(weights: &View) -> Result<Self> {
         let mut tensor = Tensor::zeros(weights.format(), weights.shape(), MemoryOrder::ChannelsFirst)?;
         crate::cast::cast(weights, &mut tensor.view_mut(), &Cast::default(), &Options::default())?;
-        Ok(Self { tensor, packings: RwLock::default() })
+        Ok(Self::shared(Arc::new(tensor)))
+    }
+
+    /// As [`new`](Self::new) without the copy, for weights that nothing can change.
+    pub fn shared(tensor: Arc<Tensor>) -> Self {
+        Self { tensor, packings: RwLock::default() }
     }
 
     /// The copy, whose layout and format belong in the job.

@@ -1,0 +1,144 @@
+//! A schedule with its plans and its constants, ready to run.
+
+use std::sync::Arc;
+
+use tilewright_core::ensure;
+use tilewright_cpu::threads::with_scratch;
+use tilewright_graph::{Buffer, Graph, Place, Schedule, Step, in_context};
+
+use super::constants::Constants;
+use super::work::{Work, host_options, packs};
+use crate::{DType, Dims, Layout, MemoryOrder, Options, PackedWeights, Result, Target, Tensor, View, ViewMut};
+
+/// A [`Model`](super::Model) compiled for inputs of one shape and layout.
+#[derive(Debug)]
+pub struct Program {
+    pub(super) schedule: Schedule,
+    pub(super) stages: Vec<Stage>,
+    options: Options,
+}
+
+/// What one step needs beside its description.
+#[derive(Debug)]
+pub(super) struct Stage {
+    pub work: Work,
+    /// For each input, its tensor if it is a constant that is not packed.
+    constants: Vec<Option<Arc<Tensor>>>,
+    weights: Option<Arc<PackedWeights>>,
+    /// For messages.
+    label: String,
+}
+
+/// Computes a constant on this processor.
+pub(super) fn fold(schedule: Schedule) -> Result<Tensor> {
+    let program = Program::new(&Graph::new(), schedule, &Target::default(), &Constants::default())?;
+    let mut result = program.allocate_outputs()?.swap_remove(0);
+    program.run(&[], &mut [result.view_mut()])?;
+    Ok(result)
+}
+
+pub(super) fn view_of<'a>(buffer: &'a [u8], place: &Place) -> Result<View<'a>> {
+    View::from_bytes(buffer, place.dtype, place.origin, place.layout.clone())
+}
+
+pub(super) fn label(graph: &Graph, step: &Step) -> String {
+    let node = step.node.and_then(|node| graph.node(node));
+    node.map_or("a constant or an output".into(), |(name, operator)| format!("node {name:?} ({operator})"))
+}
+
+impl Stage {
+    fn new(step: &Step, label: String, schedule: &Schedule, target: &Target, shared: &Constants) -> Result<Self> {
+        let work = Work::new(step, target).map_err(in_context(|| label.clone()))?;
+        let mut stage = Self { work, constants: vec![None; step.inputs.len()], weights: None, label };
+        for (position, place) in step.inputs.iter().enumerate() {
+            match place.buffer {
+                Buffer::Constant(id) if position == 1 && packs(step) => {
+                    stage.weights = Some(shared.weights(schedule, id, place)?)
+                }
+                Buffer::Constant(id) => stage.constants[position] = Some(shared.tensor(schedule, id)?),
+                _ => {}
+            }
+        }
+        Ok(stage)
+    }
+}
+
+impl Program {
+    pub(super) fn new(graph: &Graph, schedule: Schedule, target: &Target, shared: &Constants) -> Result<Self> {
+        let stages = schedule.steps.iter().map(|step| Stage::new(step, label(graph, step), &schedule, target, shared));
+        Ok(Self { stages: stages.collect::<Result<_>>()?, schedule, options: host_options(target) })
+    }
+
+    /// The format and shape of each output.
+    pub fn outputs(&self) -> &[(DType, Dims<usize>)] {
+        &self.schedule.outputs
+    }
+
+    /// Tensors that [`run`](Self::run) can write.
+    pub fn allocate_outputs(&self) -> Result<Vec<Tensor>> {
+        self.outputs().iter().map(|(dtype, shape)| Tensor::zeros(*dtype, shape, MemoryOrder::ChannelsFirst)).collect()
+    }
+
+    /// Computes row-major outputs from inputs like those that it was prepared for.
+    pub fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        self.run_reporting(inputs, outputs, &mut || {})
+    }
+
+    /// As [`run`](Self::run), calling `step_done` after each step.
+    pub(super) fn run_reporting(
+        &self,
+        inputs: &[View],
+        outputs: &mut [ViewMut],
+        step_done: &mut dyn FnMut(),
+    ) -> Result<()> {
+        let suits = |(out, (dtype, shape)): (&ViewMut, &(DType, Dims<usize>))| {
+            out.dtype() == *dtype && Layout::contiguous(shape).is_ok_and(|row_major| row_major == *out.layout())
+        };
+        let all_suit = outputs.len() == self.outputs().len() && outputs.iter().zip(self.outputs()).all(suits);
+        ensure!(all_suit, "the outputs are {outputs:?}, but must be row-major {:?}", self.outputs());
+        let is_planned =
+            |(input, planned): (&View, &Option<Layout>)| planned.as_ref().is_none_or(|layout| layout == input.layout());
+        let all_planned =
+            inputs.len() == self.schedule.inputs.len() && inputs.iter().zip(&self.schedule.inputs).all(is_planned);
+        ensure!(all_planned, "the inputs are {inputs:?}, which the program was not prepared for");
+        with_scratch(self.schedule.working_bytes() / size_of::<f32>(), |memory| {
+            for (step, stage) in self.schedule.steps.iter().zip(&self.stages) {
+                self.run_step(step, stage, bytemuck::cast_slice_mut(memory), inputs, outputs)
+                    .map_err(in_context(|| stage.label.clone()))?;
+                step_done();
+            }
+            Ok(())
+        })?
+    }
+
+    fn run_step(
+        &self,
+        step: &Step,
+        stage: &Stage,
+        memory: &mut [u8],
+        inputs: &[View],
+        outputs: &mut [ViewMut],
+    ) -> Result<()> {
+        let (Place { buffer, origin, layout, dtype }, temporaries) = (&step.output, &self.schedule.temporaries);
+        let written = if let Buffer::Temporary(number) = *buffer { temporaries[number].clone() } else { 0..0 };
+        let (below, rest) = memory.split_at_mut(written.start);
+        let (own, above) = rest.split_at_mut(written.len());
+        let own = if let Buffer::Output(number) = *buffer { outputs[number].bytes_mut() } else { own };
+        let mut out = ViewMut::from_bytes(own, *dtype, *origin, layout.clone())?;
+
+        let mut views = Dims::new();
+        for (place, constant) in step.inputs.iter().zip(&stage.constants) {
+            views.push(match (place.buffer, constant, &stage.weights) {
+                (Buffer::Input(number), ..) => view_of(inputs[number].bytes(), place)?,
+                (Buffer::Temporary(number), ..) => match temporaries[number].start.checked_sub(written.end) {
+                    Some(start) => view_of(&above[start..], place)?,
+                    None => view_of(&below[temporaries[number].start..], place)?,
+                },
+                (_, Some(tensor), _) => view_of(tensor.view().into_bytes(), place)?,
+                (_, None, Some(weights)) => weights.tensor().view(),
+                (_, None, None) => unreachable!("each constant was fetched, and no step reads an output"),
+            });
+        }
+        stage.work.run(&step.kernel, &views, stage.weights.as_deref(), &mut out, &self.options)
+    }
+}
