@@ -17,6 +17,7 @@ use tilewright_cpu::{Machine, Options};
 
 /// A plan that is expected to take this many times the best one's time teaches nothing about choosing.
 const HOPELESS: f64 = 2.5;
+const ROUNDS: usize = 2;
 
 #[derive(Deserialize)]
 struct Request {
@@ -88,11 +89,12 @@ fn answer(request: &Request) -> Result<Value, Box<dyn Error>> {
 /// A plan's constraints with one or two decisions changed, or with all but one left to the planner.
 fn changed(random: &mut Rng, mut constraints: Constraints) -> Constraints {
     if random.u8(..3) == 0 {
-        let Constraints { swap_operands, fold_phases, lanes, algorithms, .. } = constraints;
-        constraints = Constraints { swap_operands, fold_phases, lanes, algorithms, ..Constraints::default() };
+        let Constraints { swap_operands, fold_phases, lanes, algorithms, slide_axis, .. } = constraints;
+        constraints =
+            Constraints { swap_operands, fold_phases, lanes, algorithms, slide_axis, ..Constraints::default() };
     }
     for _ in 0..random.usize(1..3) {
-        match (random.u8(..11), &mut constraints.blocks) {
+        match (random.u8(..13), &mut constraints.blocks) {
             (0..6, Some(blocks)) => {
                 let leading =
                     [&mut blocks.groups, &mut blocks.batch, &mut blocks.out_channels, &mut blocks.in_channels];
@@ -110,6 +112,7 @@ fn changed(random: &mut Rng, mut constraints: Constraints) -> Constraints {
                     random.choice([WeightStaging::InPlace, WeightStaging::PerBlock, WeightStaging::Ahead])
             }
             (5 | 9, _) => constraints.order = random.choice([Order::InputStays, Order::WeightsStay]),
+            (10 | 11, _) => constraints.prefetch = constraints.prefetch.map(|prefetch| !prefetch),
             _ => (constraints.workers, constraints.summed_parts) = (Some(random.usize(1..3)), Some(random.usize(1..3))),
         }
     }
@@ -121,25 +124,34 @@ fn filled(values: &[f32], dtype: DType, shape: &[usize], order: MemoryOrder) -> 
     let source = Tensor::from_slice(values, &[values.len()])?;
     tilewright_cpu::cast::cast(&source.view(), &mut pattern.view_mut(), &Cast::default(), &Options::default())?;
     let (mut tensor, pattern) = (Tensor::zeros(dtype, shape, order)?, pattern.view());
+    // As NumPy does.
+    tilewright_cpu::threads::prefer_huge_pages(tensor.view_mut().bytes_mut());
     for piece in tensor.view_mut().bytes_mut().chunks_mut(pattern.bytes().len()) {
         piece.copy_from_slice(&pattern.bytes()[..piece.len()]);
     }
     Ok(tensor)
 }
 
-/// Each plan's least time, over at least two calls after a first.
+/// Each plan's least time. They take turns, so that a slow spell of the machine falls on all alike.
 fn time(plans: &[ConvPlan], [x, w, mut y]: [Tensor; 3], seconds: f64) -> tilewright_core::Result<Vec<f64>> {
     let (x, w, mut y) = (x.view(), w.view(), y.view_mut());
-    let packed = plans[0].job().packed.then(|| PackedWeights::new(&w)).transpose()?;
-    let weights = packed.as_ref().map_or(Weights::Plain(&w), Weights::Packed);
-    let least = |plan: &ConvPlan| {
-        let (begun, mut least, mut calls) = (Instant::now(), f64::INFINITY, 0);
-        while calls < 3 || begun.elapsed().as_secs_f64() < seconds {
-            let start = Instant::now();
-            plan.run(&x, weights, &Epilogue::default(), &mut y)?;
-            (least, calls) = (least.min(start.elapsed().as_secs_f64()), calls + 1);
+    let pack = |plan: &ConvPlan| plan.job().packed.then(|| PackedWeights::new(&w)).transpose();
+    let packed = plans.iter().map(pack).collect::<Result<Vec<_>, _>>()?;
+    let mut least = vec![f64::INFINITY; plans.len()];
+    for _ in 0..ROUNDS {
+        for ((plan, packed), least) in plans.iter().zip(&packed).zip(&mut least) {
+            let (begun, mut calls) = (Instant::now(), 0);
+            while calls < 2 || begun.elapsed().as_secs_f64() < seconds / ROUNDS as f64 {
+                let start = Instant::now();
+                plan.run(
+                    &x,
+                    packed.as_ref().map_or(Weights::Plain(&w), Weights::Packed),
+                    &Epilogue::default(),
+                    &mut y,
+                )?;
+                (*least, calls) = (least.min(start.elapsed().as_secs_f64()), calls + 1);
+            }
         }
-        Ok(least)
-    };
-    plans.iter().map(least).collect()
+    }
+    Ok(least)
 }

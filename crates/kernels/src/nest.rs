@@ -116,7 +116,10 @@ pub(crate) fn for_each_list<const N: usize>(loops: &[Loop<N>], limit: usize, mut
                 list.clear();
             }
             let count = (last.len - done).min(limit - list.len());
-            list.extend((done..done + count).map(|index| last.advance(at, index)));
+            for index in done..done + count {
+                // SAFETY: `count` keeps the list within `limit`, which is within its capacity.
+                unsafe { list.push_unchecked(last.advance(at, index)) };
+            }
             done += count;
         }
     });

@@ -103,6 +103,13 @@ impl<'a> Place<'a> {
         self.readable(reach).cast_mut()
     }
 
+    /// The address of here, not to be read, and the size of an element.
+    #[inline]
+    pub(crate) fn address(self) -> (*const u8, usize) {
+        let size = self.codec.map_or(size_of::<f32>(), |codec| codec.size);
+        (self.checked(0..0, size), size)
+    }
+
     /// The codec, and a pointer to here through which it may read, or else write, the offsets in `reach`.
     #[inline]
     pub(crate) fn coded(self, reach: Range<isize>, writes: bool) -> (&'a Codec, *mut u8) {

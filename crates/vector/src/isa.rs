@@ -47,6 +47,7 @@ impl Isa {
     }
 
     /// Lanes of `f32` in a vector.
+    #[inline]
     pub const fn lanes(self) -> usize {
         match self {
             Self::Avx512 => 16,
@@ -56,6 +57,7 @@ impl Isa {
     }
 
     /// Vector registers.
+    #[inline]
     pub const fn registers(self) -> usize {
         match self {
             Self::Avx512 | Self::Neon => 32,
@@ -89,6 +91,7 @@ impl Supported {
     }
 
     /// Which instruction set this is.
+    #[inline]
     pub fn isa(self) -> Isa {
         self.0
     }

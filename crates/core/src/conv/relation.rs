@@ -191,6 +191,7 @@ impl Relation {
 
 impl Progression {
     /// The stored index at a place in the progression.
+    #[inline]
     pub fn at(&self, place: i64) -> i64 {
         self.first + place * self.step
     }

@@ -40,25 +40,28 @@ pub(super) fn for_each_block(
     selected: impl Fn(usize) -> bool,
     mut visit: impl FnMut(&Region),
 ) {
-    let dims = || (0..region.len()).rev().filter(|&dim| selected(dim) && region[dim].len > sizes[dim]);
-    if dims().next().is_none() {
+    let is_cut = |dim: usize| selected(dim) && region[dim].len > sizes[dim];
+    if !(0..region.len()).any(is_cut) {
         return visit(region);
     }
     let mut block = Region::from_slice(region);
-    let first = |dim: usize| Cut { len: sizes[dim], ..region[dim] };
-    dims().for_each(|dim| block[dim] = first(dim));
-    'blocks: loop {
+    (0..region.len()).filter(|&dim| is_cut(dim)).for_each(|dim| block[dim].len = sizes[dim]);
+    loop {
         visit(&block);
-        for dim in dims() {
-            let next = Cut { start: block[dim].end(), len: sizes[dim] }.within(0, region[dim].end());
-            if next.len > 0 {
-                block[dim] = next;
-                continue 'blocks;
-            }
-            block[dim] = first(dim);
+        if !advance(&mut block, region, sizes, &selected) {
+            return;
         }
-        return;
     }
+}
+
+/// Moves a block on to the next of `region`. Returns false if it was the last.
+pub(super) fn advance(block: &mut Region, region: &Region, sizes: &[usize], selected: impl Fn(usize) -> bool) -> bool {
+    (0..region.len()).rev().filter(|&dim| selected(dim)).any(|dim| {
+        let moves = block[dim].end() < region[dim].end();
+        let start = if moves { block[dim].end() } else { region[dim].start };
+        block[dim] = Cut { start, len: sizes[dim] }.within(0, region[dim].end());
+        moves
+    })
 }
 
 /// The length and step of an operand's three leading dimensions and then its axes.

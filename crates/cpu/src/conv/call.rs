@@ -167,13 +167,15 @@ impl<'a> Call<'a> {
         let (schedule, shares_sums) = (&self.plan.schedule, self.plan.scratch.parts > 1);
         let compute = |worker: usize, number: usize, staged: &mut Staged| {
             let task = schedule.task(number);
+            let next = (schedule.choice.prefetch && number + 1 < schedule.tasks()).then(|| schedule.task(number + 1));
             let mut tensors = Tensors { packed: packed.map(SharedPlace::get), ..self.tensors(None) };
             tensors.finish = tensors.finish.filter(|_| !shares_sums);
             if task.part > 0 {
                 tensors.places[Y] = self.partial(task.part);
             }
             let worker = self.worker(worker, tensors, &task.variants);
-            if !worker.compute(&task.region, staged) {
+
+            if !worker.compute(&task.region, staged, next.as_ref()) {
                 worker.repair(&task.region, self.plan.careful());
                 *staged = Staged::default();
             }

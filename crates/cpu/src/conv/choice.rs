@@ -66,11 +66,15 @@ pub(super) struct Choice {
     pub lanes: Lanes,
     /// Each axis's fast algorithm, if it has one.
     pub algorithms: Dims<Option<Algorithm>>,
+    /// The axis that a sliding kernel slides along.
+    pub slide_axis: Option<usize>,
     /// Vectors across a register tile.
     pub vectors: usize,
     pub input: InputStaging,
     pub weights: WeightStaging,
     pub order: Order,
+    /// Whether products fetch the next block as they run.
+    pub prefetch: bool,
     /// The size of a block in each dimension.
     pub blocks: PerDim<usize>,
     /// How many tasks share each sum.
@@ -113,6 +117,9 @@ pub struct Constraints {
     /// Each axis's fast algorithm, or `None` for the direct one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub algorithms: Option<Vec<Option<Algorithm>>>,
+    /// The axis that a sliding kernel slides along.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slide_axis: Option<usize>,
     /// Vectors across a register tile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vectors: Option<usize>,
@@ -125,6 +132,9 @@ pub struct Constraints {
     /// The order of the tasks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
+    /// Whether products fetch the next block as they run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefetch: Option<bool>,
     /// The size of a block.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocks: Option<Blocks>,
@@ -212,10 +222,12 @@ impl Choice {
             fold_phases: Some(self.rewrite.fold),
             lanes: Some(self.lanes),
             algorithms: Some(self.algorithms.to_vec()),
+            slide_axis: self.slide_axis,
             vectors: Some(self.vectors),
             input: Some(self.input),
             weights: Some(self.weights),
             order: Some(self.order),
+            prefetch: Some(self.prefetch),
             blocks: Some(Blocks {
                 groups: self.blocks[GROUPS],
                 batch: self.blocks[BATCH],

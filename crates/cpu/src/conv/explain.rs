@@ -37,6 +37,7 @@ pub(super) fn method(choice: &Choice) -> String {
         (false, false) => "direct".into(),
     };
     let swapped = if choice.rewrite.swap { ", swapped" } else { "" };
+    let swapped = choice.slide_axis.map_or(swapped.into(), |axis| format!(" on axis {axis}{swapped}"));
     let folded = if choice.rewrite.fold { ", folded" } else { "" };
     format!("{name}, {}{swapped}{folded}", choice.lanes.name())
 }
@@ -73,6 +74,7 @@ pub(super) fn decisions(schedule: &Schedule) -> Vec<(String, String)> {
         ("input", input.into()),
         ("weights", weights.into()),
         ("stays in cache", stays.into()),
+        ("prefetches", if choice.prefetch { "the next block" } else { "nothing" }.into()),
         ("tasks", format!("{} on {} threads, {} to a sum", schedule.tasks(), choice.workers, choice.summed_parts)),
     ];
     rows.map(|(name, value)| (name.into(), value)).into()
@@ -111,6 +113,10 @@ pub(super) fn obstacle(problem: Option<&Problem>, rules: &Rules) -> String {
         format!(
             "{algorithm:?} has no kernels: it needs 2 or more outputs and taps, on at most 8 points (64 for fourier)"
         )
+    } else if let Some(axis) =
+        constraints.slide_axis.filter(|&axis| axis >= rank || lanes.is_some_and(|lanes| !lanes.slides()))
+    {
+        format!("slide_axis is {axis}, but it needs lanes along groups or sliding outputs, and {axes}")
     } else if fast.is_some() && rules.direct_only {
         "algorithms asks for a fast algorithm, but direct_only is set".into()
     } else if let Some(vectors) = vectors.filter(|vectors| !(1..=widest).contains(vectors)) {

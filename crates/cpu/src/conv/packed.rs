@@ -91,6 +91,7 @@ impl PackedWeights {
         }
         // No lock is held meanwhile, since packing runs on the threads that other callers may be waiting on.
         let mut packing = Tensor::zeros(DType::F32, &[floats], MemoryOrder::ChannelsFirst)?;
+        crate::threads::prefer_huge_pages(packing.view_mut().bytes_mut());
         pack(packing.view_mut().elements_mut()?);
         let mut packings = self.packings.write().unwrap_or_else(PoisonError::into_inner);
         Ok(find(&packings).unwrap_or_else(|| {

@@ -167,6 +167,7 @@ fn rules<'a>(job: &ConvJob, machine: &'a Machine, options: &'a Options, crew: &C
         constraints: &options.plan_constraints,
         memory_limit: options.memory_limit.unwrap_or(DEFAULT_MEMORY.0 + DEFAULT_MEMORY.1 * threads as u64),
         packed: job.packed,
+        cold_weights: options.cold_weights,
         direct_only: options.direct_only,
         careful: false,
         separate_samples: options.reproducible && !correlates,
@@ -207,7 +208,7 @@ fn with_standard_batch(problem: &Problem) -> Problem {
 
 /// A choice with as many workers as suit this problem. They do not change its results.
 fn with_own_workers(problem: &Problem, choice: Choice, rules: &Rules) -> Choice {
-    let (model, scheme) = (Model::new(problem, rules.machine, rules.packed), scheme(problem, &choice, rules));
+    let (model, scheme) = (Model::new(problem, rules), scheme(problem, &choice, rules));
     let time = |choice: &Choice| {
         let estimate = model.estimate(choice, &scheme, rules.repair_floats);
         let fits = estimate.filter(|estimate| 4 * estimate.scratch.floats() as u64 <= rules.memory_limit);
@@ -218,12 +219,13 @@ fn with_own_workers(problem: &Problem, choice: Choice, rules: &Rules) -> Choice 
 }
 
 fn scheme(problem: &Problem, choice: &Choice, rules: &Rules) -> Scheme {
-    Scheme::new(problem, choice.lanes, &choice.algorithms, rules.isa).expect("the search chose these lanes")
+    Scheme::new(problem, choice.lanes, &choice.algorithms, choice.slide_axis, rules.isa)
+        .expect("the search chose these lanes")
 }
 
 fn work_out(problem: Problem, choice: Choice, rules: &Rules) -> (Schedule, Scratch, Features) {
     let scheme = scheme(&problem, &choice, rules);
-    let estimate = Model::new(&problem, rules.machine, rules.packed).estimate(&choice, &scheme, rules.repair_floats);
+    let estimate = Model::new(&problem, rules).estimate(&choice, &scheme, rules.repair_floats);
     let estimate = estimate.expect("the search costed this choice");
     (Schedule::new(problem, choice, scheme, estimate.buffers, estimate.depth), estimate.scratch, estimate.features)
 }

@@ -3,8 +3,10 @@
 //!
 //! Truncation and flips have become strides, and input dilation has become phases.
 
+use std::ops::Range;
+
 use smallvec::{SmallVec, smallvec};
-use tilewright_core::conv::{Phase, Progression, Relation, Role};
+use tilewright_core::conv::{Phase, Progression, Relation, Role, steps_within};
 use tilewright_core::{DType, Dims, Pass};
 use tilewright_kernels::product::{W, Window, X, Y};
 
@@ -246,7 +248,8 @@ fn classes(axes: &[Axis]) -> Vec<Class> {
 
 /// The phases of an axis that has `outputs` stored outputs, and then the margins that no product reaches.
 fn variants(relation: &Relation, outputs: usize, fold: bool) -> Vec<Variant> {
-    let mut phases: Vec<Phase> = relation.phases().collect();
+    let relation = &relation.restricted(reached(relation));
+    let mut phases: Vec<Phase> = relation.phases().map(without_idle_taps).collect();
     phases.sort_by_key(|phase| phase.taps.len == 0 || phase.inputs.len == 0);
     let mut variants: Vec<Variant> =
         phases.into_iter().enumerate().map(|(index, phase)| Variant::new(index, phase)).collect();
@@ -266,6 +269,24 @@ fn variants(relation: &Relation, outputs: usize, fold: bool) -> Vec<Variant> {
         }
     }
     variants
+}
+
+/// The outputs from the first that has a product to the last. A fast algorithm would leave rounding errors in the others.
+fn reached(relation: &Relation) -> Range<i64> {
+    let ends = |phase: Phase| {
+        let span = (phase.taps.len.checked_sub(1)? * phase.dilation, phase.inputs.len.checked_sub(1)?);
+        let own = steps_within(phase.offset + span.0 as i64, phase.stride, phase.outputs.len, span.0 + span.1 + 1);
+        (!own.is_empty()).then(|| phase.outputs.at(own.start as i64)..phase.outputs.at(own.end as i64 - 1) + 1)
+    };
+    relation.phases().filter_map(ends).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+}
+
+/// A phase without the first and last taps that meet only padding.
+fn without_idle_taps(phase: Phase) -> Phase {
+    let span = phase.outputs.len.saturating_sub(1) * phase.stride;
+    let busy = steps_within(phase.offset + span as i64, phase.dilation, phase.taps.len, span + phase.inputs.len);
+    let taps = Progression { first: phase.taps.at(busy.start as i64), len: busy.len(), ..phase.taps };
+    Phase { taps, offset: phase.offset + (busy.start * phase.dilation) as i64, ..phase }
 }
 
 impl Variant {

@@ -81,9 +81,31 @@ impl Buffers {
     }
 }
 
+/// The axes that these lanes can slide along, those where tiles share the most first; only `None` if there are none.
+pub(super) fn slide_axes(problem: &Problem, lanes: Lanes, algorithms: &[Option<Algorithm>]) -> Dims<Option<usize>> {
+    let reuse = |axis: usize| {
+        let window = problem.axes[axis].variants[0].window;
+        let window =
+            fitted(algorithms[axis], &window).map_or(window, |algorithm| Tiles::new(algorithm, window).transformed());
+        let outputs = if window.taps > 1 { window.outputs.div_ceil(window.dilation) } else { window.outputs };
+        (window.taps.div_ceil(window.stride).min(3) * outputs.min(3), window.taps.min(3), outputs.min(7))
+    };
+    let rank = if lanes.slides() { problem.axes.len() - usize::from(lanes.along_last_axis()) } else { 0 };
+    let mut axes: Dims<Option<usize>> = (0..rank).rev().map(Some).collect();
+    axes.sort_by_key(|axis| std::cmp::Reverse(axis.map(reuse)));
+    axes.extend((rank == 0).then_some(None));
+    axes
+}
+
 impl Scheme {
     /// `None` if the problem lacks what these lanes run along.
-    pub fn new(problem: &Problem, lanes: Lanes, algorithms: &[Option<Algorithm>], isa: Isa) -> Option<Self> {
+    pub fn new(
+        problem: &Problem,
+        lanes: Lanes,
+        algorithms: &[Option<Algorithm>],
+        slide_axis: Option<usize>,
+        isa: Isa,
+    ) -> Option<Self> {
         let rank = problem.axes.len();
         lanes.dim(rank)?;
         let last = (AXES + rank).saturating_sub(1);
@@ -121,16 +143,7 @@ impl Scheme {
             let wide = problem.dtypes[operand] == DType::F32;
             wide && (contiguous || free) && if operand == X { !expands } else { !problem.rewrite.fold }
         });
-        let reuse = |axis: usize| {
-            let window = problem.axes[axis].variants[0].window;
-            let window = fitted(algorithms[axis], &window)
-                .map_or(window, |algorithm| Tiles::new(algorithm, window).transformed());
-            let outputs = if window.taps > 1 { window.outputs.div_ceil(window.dilation) } else { window.outputs };
-            (window.taps.div_ceil(window.stride).min(3) * outputs.min(3), window.taps.min(3), outputs.min(7))
-        };
-        let slide_axis =
-            (0..rank - usize::from(lanes.along_last_axis())).filter(|_| lanes.slides()).max_by_key(|&axis| reuse(axis));
-        let watches_input = lanes != Lanes::OutChannels || problem.extent(OUT_CHANNELS) < 4;
+        let watches_input = lanes != Lanes::OutChannels || problem.sizes[OUT_CHANNELS] < 3;
         Some(Self { isa, arrangements, usable, slide_axis, expands, watches_input })
     }
 

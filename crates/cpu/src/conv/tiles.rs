@@ -7,12 +7,12 @@
 use arrayvec::ArrayVec;
 use tilewright_core::conv::steps_within;
 use tilewright_kernels::product::Window;
-use tilewright_kernels::transform::{Algorithm, Line, Stage};
+use tilewright_kernels::transform::{Algorithm, Line, MAX_AXES, Stage};
 
 /// The most tiles or chunks on one axis of a block.
 pub(super) const MAX_LINES: usize = 192;
 
-pub(super) type Lines = ArrayVec<Line, MAX_LINES>;
+pub(super) type Lines = ArrayVec<Line, { MAX_AXES * MAX_LINES }>;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiles {

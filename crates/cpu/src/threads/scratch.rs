@@ -56,3 +56,16 @@ impl Buffer {
         Some(Self { start: pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE, pages })
     }
 }
+
+/// Asks for huge pages under as much of a buffer as they can cover, before it is first written.
+pub fn prefer_huge_pages(buffer: &mut [u8]) {
+    let skipped = buffer.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let len = buffer.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the pages lie inside the buffer, and this advice leaves their contents alone.
+        unsafe {
+            libc::madvise(buffer[skipped..].as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE);
+        }
+    }
+}

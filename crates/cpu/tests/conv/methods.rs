@@ -46,6 +46,7 @@ pub fn random_plan(random: &mut Rng, case: &Case) -> ConvPlan {
             1 => {
                 let fast = random.bool();
                 wanted.algorithms = Some((0..rank).map(|_| random_algorithm(random).filter(|_| fast)).collect());
+                wanted.slide_axis = (random.u8(..4) == 0).then(|| random.usize(..3));
                 (wanted.lanes, wanted.swap_operands) = (random.choice(LANES), now.swap_operands);
             }
             2 => {
@@ -60,6 +61,7 @@ pub fn random_plan(random: &mut Rng, case: &Case) -> ConvPlan {
                 for block in leading.into_iter().chain(&mut blocks.outputs).chain(&mut blocks.taps) {
                     *block = if random.u8(..5) == 0 { random.usize(block.div_ceil(4)..=*block) } else { *block };
                 }
+                wanted.prefetch = Some(random.bool());
                 wanted.order = random.choice([Order::InputStays, Order::WeightsStay]);
                 (wanted.blocks, wanted.summed_parts, wanted.workers) =
                     (Some(blocks), Some(random.usize(1..3)), options.threads);

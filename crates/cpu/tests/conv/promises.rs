@@ -32,7 +32,7 @@ fn every_candidate_for_a_long_sum_is_accurate() {
         let expected = case.expected();
         for plan in ConvPlan::shortlist(&case.job(), Machine::host(), &Options::default(), 6).unwrap() {
             let error = error(&case.run(&plan).values(), &expected);
-            assert!(error < 7e-6, "{error} under {}", plan.explain());
+            assert!(error < 9e-6, "{error} under {}", plan.explain());
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Cutting a product into register tiles.
 
+use arrayvec::ArrayVec;
 use tilewright_vector::Supported;
 
-use super::tile::{Lanes, Shape, TileArgs, max_rows};
+use super::tile::{Lanes, Shape, TileArgs, TileFn, max_rows};
 use super::{Product, Tiling, W, X, Y};
 use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations};
 use crate::place::reach;
-use crate::{Loop, Nest, coalesce, for_each_offset};
+use crate::{Lookahead, Loop, Nest, coalesce, for_each_offset};
 
 /// A product as `c = Σ a * b`, where a tile's rows share `b` and its columns share `a`.
 struct Contraction {
@@ -24,10 +25,12 @@ struct Contraction {
     depth: Loop<2>,
     sums_lanes: bool,
     accumulate: bool,
+    watched: bool,
+    result_is_far: bool,
 }
 
 /// Runs a product whose lanes step through `y` and one operand. Returns whether every sum was finite.
-pub fn broadcast(isa: Supported, product: &Product, tiling: Tiling) -> bool {
+pub fn broadcast(isa: Supported, product: &Product, tiling: Tiling, lookahead: &mut Lookahead) -> bool {
     let (a, b) = match product.lanes.steps {
         [0, 1, 1] => (X, W),
         [1, 0, 1] => (W, X),
@@ -40,11 +43,11 @@ pub fn broadcast(isa: Supported, product: &Product, tiling: Tiling) -> bool {
     if let Some(longest) = contraction.steps.iter().rposition(|each| each.len >= enough) {
         contraction.depth = contraction.steps.remove(longest);
     }
-    contraction.run(tiling)
+    contraction.run(tiling, lookahead)
 }
 
 /// Runs a product whose lanes step through both operands and are summed. Returns whether every sum was finite.
-pub fn dot(isa: Supported, product: &Product, tiling: Tiling) -> bool {
+pub fn dot(isa: Supported, product: &Product, tiling: Tiling, lookahead: &mut Lookahead) -> bool {
     assert_eq!(product.lanes.steps, [1, 1, 0], "lanes must run along both operands");
     let mut contraction = Contraction::new(isa, product, X, W);
     (contraction.depth, contraction.sums_lanes) = (Loop::new(product.lanes.len, [1, 1]), true);
@@ -56,14 +59,15 @@ pub fn dot(isa: Supported, product: &Product, tiling: Tiling) -> bool {
         let Loop { len, steps: [_, b, c] } = contraction.batches.remove(shared);
         contraction.columns = Loop::new(len, [b, c]);
     }
-    contraction.run(tiling)
+    contraction.run(tiling, lookahead)
 }
 
 impl Contraction {
     #[inline]
     fn new(isa: Supported, product: &Product, a: usize, b: usize) -> Self {
-        let Product { places, lanes, kept, summed, accumulate } = product;
+        let &Product { ref places, ref lanes, ref kept, ref summed, accumulate, watched, result_is_far } = product;
         let all = || kept.iter().chain(summed).chain([lanes]);
+        assert!(all().all(|each| each.len > 0), "a product needs at least one term and result");
         let outputs = reach(kept.iter().chain((lanes.steps[Y] != 0).then_some(lanes)), Y);
         let pointers =
             (places[a].readable(reach(all(), a)), places[b].readable(reach(all(), b)), places[Y].writable(outputs));
@@ -78,10 +82,22 @@ impl Contraction {
         let mut steps = summed.iter().map(|each| Loop::new(each.len, [each.steps[a], each.steps[b]])).collect();
         arrange(&mut steps, 1);
         let (columns, depth) = (Loop::ONCE, Loop::ONCE);
-        Self { isa, pointers, batches, rows, columns, steps, depth, sums_lanes: false, accumulate: *accumulate }
+        Self {
+            isa,
+            pointers,
+            batches,
+            rows,
+            columns,
+            steps,
+            depth,
+            sums_lanes: false,
+            accumulate,
+            watched,
+            result_is_far,
+        }
     }
 
-    fn run(&self, tiling: Tiling) -> bool {
+    fn run(&self, tiling: Tiling, lookahead: &mut Lookahead) -> bool {
         let isa = self.isa.isa();
         let terms = if self.sums_lanes { tiling.depth * isa.lanes() } else { tiling.depth };
         let depth = even_part(self.depth.len, terms).next_multiple_of(if self.sums_lanes { isa.lanes() } else { 1 });
@@ -90,13 +106,13 @@ impl Contraction {
         let rows_at_once = even_part(iterations(&self.rows), MAX_LIST - height).next_multiple_of(height);
         let mut finite = true;
         for_each_list(&self.rows, rows_at_once, |rows| {
-            let tiles = RowTiles::new(rows, height);
-            let mut run_steps = |at: [isize; 3], steps: &[[isize; 2]], mut accumulate: bool| {
-                for start in (0..self.depth.len.max(1)).step_by(depth) {
-                    let [a, b] = self.depth.advance([at[0], at[1]], start);
-                    let run = Run { at: [a, b, at[2]], steps, depth: depth.min(self.depth.len - start), accumulate };
-                    finite &= self.run_columns(&run, &tiles, tiling.vectors);
-                    accumulate = true;
+            let mut tiles = Tiles::new(self, rows, tiling.vectors, lookahead);
+            let mut run_steps = |[a, b, c]: [isize; 3], steps: &[[isize; 2]], accumulate: bool| {
+                let mut start = 0;
+                while start < self.depth.len {
+                    let [a, b] = self.depth.advance([a, b], start);
+                    finite &= tiles.run([a, b, c], steps, depth.min(self.depth.len - start), accumulate || start > 0);
+                    start += depth;
                 }
             };
             if steps_at_once >= iterations(&self.steps) {
@@ -114,77 +130,95 @@ impl Contraction {
         });
         finite
     }
-
-    #[inline]
-    fn run_columns(&self, run: &Run, tiles: &RowTiles, vectors: usize) -> bool {
-        let lanes = if self.sums_lanes { 1 } else { self.isa.isa().lanes() };
-        let (a, b, c) = self.pointers;
-        let first_step = run.steps.first().map_or(0, |step| step[1]);
-        // Packed weights lie in the order of their use, so what follows this run's is wanted next.
-        let upcoming =
-            b.wrapping_offset(run.at[1] + first_step + (run.steps.len() * run.depth) as isize * self.depth.steps[1]);
-        let dense = !self.sums_lanes && self.depth.steps[1] as usize <= vectors * lanes;
-        let pace = if dense { (4 * self.depth.steps[1] as usize).div_ceil(tiles.count).min(128) } else { 0 };
-        let mut finite = true;
-        let mut column = 0;
-        while column < self.columns.len {
-            let width = (self.columns.len - column).min(vectors * lanes);
-            let (whole, rest) = (width >> lanes.trailing_zeros(), width & (lanes - 1));
-            let [b_at, c_at] = self.columns.advance([run.at[1], run.at[2]], column);
-            let mut args = TileArgs {
-                a: a.wrapping_offset(run.at[0]),
-                b: b.wrapping_offset(b_at),
-                c: c.wrapping_offset(c_at),
-                rows: &[],
-                steps: run.steps,
-                depth: run.depth,
-                depth_steps: self.depth.steps,
-                column_steps: self.columns.steps,
-                last_lanes: rest,
-                accumulate: run.accumulate,
-                upcoming: (upcoming, pace),
-            };
-            let lanes = match (self.sums_lanes, rest) {
-                (true, _) => Lanes::Summed,
-                (false, 0) => Lanes::Whole,
-                (false, _) => Lanes::LastMasked,
-            };
-            for &(height, count, rows) in tiles.parts.iter().filter(|part| part.1 > 0) {
-                args.rows = rows;
-                let kernel = self.isa.with(Shape { rows: height, vectors: whole + usize::from(rest > 0), lanes });
-                // SAFETY: the instruction set was detected, and `new` checked every offset that the loops reach.
-                finite &= unsafe { kernel(&args) };
-                args.upcoming.0 = args.upcoming.0.wrapping_byte_add(count * run.steps.len() * run.depth * pace);
-            }
-            column += width;
-        }
-        finite
-    }
-}
-
-/// Terms that are summed in registers.
-struct Run<'a> {
-    at: [isize; 3],
-    steps: &'a [[isize; 2]],
-    depth: usize,
-    accumulate: bool,
 }
 
 /// Rows dealt into tiles whose heights differ by one at most, so that no tile is too short to fill the pipeline.
-struct RowTiles<'a> {
-    count: usize,
-    /// A height, how many tiles have it, and their rows.
-    parts: [(usize, usize, &'a [[isize; 2]]); 2],
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    rows: &'a [[isize; 2]],
+    tiles: usize,
+    /// For a whole strip of columns, and for the last strip.
+    kernels: [TileFn; 2],
 }
 
-impl<'a> RowTiles<'a> {
-    fn new(rows: &'a [[isize; 2]], max_height: usize) -> Self {
-        let count = rows.len().div_ceil(max_height).max(1);
+/// The tiles that cover some rows and every column, ready to run on one stretch of terms after another.
+struct Tiles<'a> {
+    contraction: &'a Contraction,
+    parts: ArrayVec<Part<'a>, 2>,
+    /// From one whole strip to the next. The last strip follows them.
+    strips: Loop<2>,
+    /// The multiply-adds of a tile's term, in vectors.
+    size: usize,
+    args: TileArgs,
+}
+
+impl<'a> Tiles<'a> {
+    #[inline]
+    fn new(contraction: &'a Contraction, rows: &'a [[isize; 2]], vectors: usize, lookahead: &'a mut Lookahead) -> Self {
+        let &Contraction { isa, pointers: (a, b, c), columns, depth, sums_lanes, watched, result_is_far, .. } =
+            contraction;
+        let lanes = if sums_lanes { 1 } else { isa.isa().lanes() };
+        let strips = Loop::new(columns.len - 1, columns.steps).grouped(vectors * lanes);
+        let last = columns.len - strips.len * vectors * lanes;
+        let (last_vectors, last_lanes) = (last.div_ceil(lanes), last & (lanes - 1));
+        let kernel = |rows: usize, vectors: usize, masked: bool| {
+            let lanes = if masked { Lanes::LastMasked } else { Lanes::Whole };
+            isa.with(Shape { rows, vectors, lanes: if sums_lanes { Lanes::Summed } else { lanes } })
+        };
+        let count = rows.len().div_ceil(max_rows(isa.isa().registers(), vectors)).max(1);
         let (height, taller) = (rows.len() / count, rows.len() % count);
         let (first, second) = rows.split_at(taller * (height + 1));
-        Self {
-            count,
-            parts: [(height + 1, taller, first), (height, if height > 0 { count - taller } else { 0 }, second)],
+        let mut parts = ArrayVec::new();
+        for (height, tiles, rows) in [(height + 1, taller, first), (height, count - taller, second)] {
+            if !rows.is_empty() {
+                let kernels = [kernel(height, vectors, false), kernel(height, last_vectors, last_lanes > 0)];
+                parts.push(Part { rows, tiles, kernels });
+            }
         }
+        let dense = !sums_lanes && depth.steps[1] as usize <= vectors * lanes;
+        let pace = if dense { (4 * depth.steps[1] as usize).div_ceil(count).min(128) } else { 0 };
+        let args = TileArgs {
+            a,
+            b,
+            c,
+            rows,
+            steps: &[],
+            depth: 0,
+            depth_steps: depth.steps,
+            column_steps: columns.steps,
+            last_lanes,
+            accumulate: false,
+            upcoming: (b, pace),
+            lookahead: (lookahead, 0),
+            watched,
+            result_is_far,
+        };
+        Self { contraction, parts, strips, size: height * if strips.len > 0 { vectors } else { last_vectors }, args }
+    }
+
+    /// Sums `depth` terms for each of `steps` in registers.
+    #[inline]
+    fn run(&mut self, at: [isize; 3], steps: &[[isize; 2]], depth: usize, accumulate: bool) -> bool {
+        let (args, (a, b, c)) = (&mut self.args, self.contraction.pointers);
+        let (terms, first_step) = (steps.len() * depth, steps.first().map_or(0, |step| step[1]));
+        let products =
+            if self.contraction.sums_lanes { terms.div_ceil(self.contraction.isa.isa().lanes()) } else { terms };
+        (args.a, args.steps, args.depth, args.accumulate) = (a.wrapping_offset(at[0]), steps, depth, accumulate);
+        // SAFETY: `new` was lent it for as long as `self` lives.
+        args.lookahead.1 = unsafe { (*args.lookahead.0).share(self.size * products) };
+        let mut finite = true;
+        for strip in 0..self.strips.len + 1 {
+            let [b_at, c_at] = self.strips.advance([at[1], at[2]], strip);
+            (args.b, args.c) = (b.wrapping_offset(b_at), c.wrapping_offset(c_at));
+            // Packed weights lie in the order of their use, so what follows these terms' is wanted next.
+            args.upcoming.0 = args.b.wrapping_offset(first_step + terms as isize * args.depth_steps[1]);
+            for part in &self.parts {
+                args.rows = part.rows;
+                // SAFETY: the instruction set was detected, and `Contraction::new` checked every offset.
+                finite &= unsafe { part.kernels[usize::from(strip == self.strips.len)](args) };
+                args.upcoming.0 = args.upcoming.0.wrapping_byte_add(part.tiles * terms * args.upcoming.1);
+            }
+        }
+        finite
     }
 }

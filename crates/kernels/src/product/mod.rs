@@ -12,7 +12,7 @@ mod slide_kernel;
 mod tile;
 
 pub use contract::{broadcast, dot};
-pub use slide::{Window, slide, slide_outputs, slide_taps};
+pub use slide::{SlideOrder, Window, slide, slide_outputs, slide_taps};
 pub use tile::{MAX_DOT_COLUMNS, MAX_VECTORS, max_rows};
 pub(crate) use tile::{all_finite, load, store};
 
@@ -38,6 +38,10 @@ pub struct Product<'a> {
     pub summed: Nest<3>,
     /// Whether to add to `y`. Otherwise `y` is written and never read first.
     pub accumulate: bool,
+    /// Whether anyone wants to know if the sums were finite. If not, kernels may say that they were.
+    pub watched: bool,
+    /// Whether `y` may lie beyond the caches, so that a tile should ask for it early.
+    pub result_is_far: bool,
 }
 
 /// The size of a register tile.

@@ -10,7 +10,7 @@ use super::slide_kernel::{HEIGHTS, MAX_TAPS, Shape, SlideArgs, TapRun, fits};
 use super::{Product, W, X, Y};
 use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations, take_inner};
 use crate::place::reach;
-use crate::{Loop, Nest, for_each_offset};
+use crate::{Lookahead, Loop, Nest, for_each_offset};
 
 /// An axis on which `input = output * stride + tap * dilation + offset`. Inputs outside `0..inputs` are skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,12 +65,46 @@ pub fn slide_taps(remaining: usize) -> usize {
     }
 }
 
+/// How a sliding product keeps what its tiles share in the first cache.
+#[derive(Clone, Copy, Debug)]
+pub struct SlideOrder {
+    /// The most steps of the other summed loops that one tile takes.
+    pub steps_at_once: usize,
+    /// Whether tiles that share inputs follow each other. Otherwise they follow the order of memory.
+    pub follows_reuse: bool,
+}
+
+impl SlideOrder {
+    /// The bytes that any first cache can be trusted to keep.
+    const KEPT: usize = 24 << 10;
+
+    /// For a product with this many other summed steps and lanes, which sums about `depth` terms in a register.
+    #[inline]
+    pub fn new(isa: Isa, window: &Window, steps: usize, lanes: usize, depth: usize) -> Self {
+        let taps = window.taps.clamp(1, MAX_RUNS * MAX_TAPS);
+        let step_bytes = (slide_outputs(isa, window.outputs) * window.stride.min(taps) + 2 * taps) * 64;
+        let most = (depth / taps).min(Self::KEPT / step_bytes).clamp(1, MAX_LIST);
+        let steps_at_once = even_part(steps, most);
+        Self {
+            steps_at_once,
+            follows_reuse: steps_at_once * step_bytes * lanes.div_ceil(16) > Self::KEPT + Self::KEPT / 2,
+        }
+    }
+}
+
 /// Runs a product that also slides along `window`, whose neighbouring inputs, taps and outputs lie `along` apart. The
 /// lanes step through `x` and `y`, and perhaps `w`. At most about `depth` terms are summed in a register.
 ///
 /// Returns whether every sum was finite.
-pub fn slide(isa: Supported, product: &Product, window: Window, along: [isize; 3], depth: usize) -> bool {
-    let Product { places, lanes, kept, summed, accumulate } = product;
+pub fn slide(
+    isa: Supported,
+    product: &Product,
+    window: Window,
+    along: [isize; 3],
+    depth: usize,
+    lookahead: &mut Lookahead,
+) -> bool {
+    let Product { places, lanes, kept, summed, accumulate, .. } = product;
     assert!(matches!(lanes.steps, [1, 0 | 1, 1]), "lanes must run along the input and the result");
     let own_loops = [window.inputs, window.taps, window.outputs].map(|len| Loop::new(len, along));
     let operand = |index: usize| reach(kept.iter().chain(summed).chain([lanes, &own_loops[index]]), index);
@@ -79,8 +113,17 @@ pub fn slide(isa: Supported, product: &Product, window: Window, along: [isize; 3
 
     let mut steps: Nest<2> = summed.iter().map(|each| Loop::new(each.len, [each.steps[X], each.steps[W]])).collect();
     arrange(&mut steps, W);
-    let steps_at_once =
-        even_part(iterations(&steps), (depth / window.taps.min(MAX_RUNS * MAX_TAPS)).clamp(1, MAX_LIST));
+    let order = SlideOrder::new(isa.isa(), &window, iterations(&steps), lanes.len, depth);
+    // The loop whose neighbouring tiles share the most: the inputs, or failing that, the nearest rows of them.
+    let sharing = |each: &Loop<3>| {
+        each.len > 1
+            && (each.steps[X] == 0
+                || steps.iter().any(|step| {
+                    step.steps[X] % each.steps[X] == 0 && step.len as isize * step.steps[X].abs() > each.steps[X].abs()
+                }))
+    };
+    let shared =
+        kept.iter().copied().filter(sharing).min_by_key(|each| each.steps[X].abs()).filter(|_| order.follows_reuse);
     // With one tap, every output is a neighbour of the next.
     let window = Window { dilation: if window.taps == 1 { 1 } else { window.dilation }, ..window };
     let (stride, dilation) = (window.stride as isize, window.dilation as isize);
@@ -91,9 +134,10 @@ pub fn slide(isa: Supported, product: &Product, window: Window, along: [isize; 3
         if vectors.len == 0 || lanes_in_use == 0 {
             continue;
         }
-        let mut outer = kept.clone();
+        let mut outer: Nest<3> = kept.iter().copied().filter(|&each| Some(each) != shared).collect();
         outer.push(vectors);
         arrange(&mut outer, Y);
+        outer.extend(shared);
         let mut args = SlideArgs {
             x,
             w,
@@ -105,10 +149,12 @@ pub fn slide(isa: Supported, product: &Product, window: Window, along: [isize; 3
             repeats: take_inner(&mut outer),
             lanes: lanes_in_use,
             accumulate: false,
+            watched: product.watched,
+            lookahead: (lookahead, 0),
         };
         let mut accumulate = *accumulate;
         let line = Line { isa, window, along, splat: lanes.steps[W] == 0 };
-        for_each_list(&steps, steps_at_once, |steps| {
+        for_each_list(&steps, order.steps_at_once, |steps| {
             args.steps = steps;
             for_each_offset(&outer, lanes.advance([0; 3], first), &mut |at| {
                 let from = (x.wrapping_offset(at[X]), w.wrapping_offset(at[W]), y.wrapping_offset(at[Y]));
@@ -166,14 +212,16 @@ impl Line {
     unsafe fn run_tile(&self, args: &mut SlideArgs, first: usize, height: usize) -> bool {
         let Window { inputs, taps, stride, dilation, offset, .. } = self.window;
         let (spacing, outputs) = (stride * dilation, args.outputs);
-        let partial = outputs < height || args.lanes < self.isa.isa().lanes();
+        let all_lanes = args.lanes == self.isa.isa().lanes();
         let mut runs = ArrayVec::<TapRun, MAX_RUNS>::new();
         let mut finite = true;
         let mut flush = |runs: &mut ArrayVec<TapRun, MAX_RUNS>| {
-            let edge = partial || runs.iter().any(|run| run.inputs != (1 << (height + run.taps - 1)) - 1);
             args.runs = &runs[..];
+            let products = outputs * runs.iter().map(|run| run.taps).sum::<usize>();
+            // SAFETY: `slide` holds the only reference to it.
+            args.lookahead.1 = unsafe { (*args.lookahead.0).share(products / runs.len().max(1)) };
             // SAFETY: the instruction set was detected, and the runs name only inputs and taps of the window.
-            finite &= unsafe { self.isa.with(Shape { height, splat: self.splat, edge })(args) };
+            finite &= unsafe { self.isa.with(Shape { height, splat: self.splat })(args) };
             args.accumulate = true;
             runs.clear();
         };
@@ -189,7 +237,14 @@ impl Line {
                         flush(&mut runs);
                     }
                     let (x_at, w_at) = (input as isize * self.along[X], tap as isize * self.along[W]);
-                    runs.push(TapRun { x_at, w_at, taps: count, inputs: (1 << present.end) - (1 << present.start) });
+                    let is_whole = all_lanes && present.len() == height + count - 1;
+                    runs.push(TapRun {
+                        x_at,
+                        w_at,
+                        taps: count,
+                        inputs: (1 << present.end) - (1 << present.start),
+                        is_whole,
+                    });
                 }
                 (tap, remaining) = (tap + count * stride, remaining - count);
             }

@@ -1,9 +1,12 @@
 //! The sliding tile: `OUTPUTS` neighbours along an axis share each input that they load.
 
+use std::ops::Range;
+
 use tilewright_vector::{Kernel, Vector, WithVector};
 
 use super::tile::{all_finite, load, store};
-use crate::Loop;
+use crate::lookahead::{LINE, fetch_some};
+use crate::{Lookahead, Loop};
 
 /// The heights that are compiled, of which an instruction set has those that fit its registers.
 pub(super) const HEIGHTS: [usize; 8] = [1, 2, 3, 5, 7, 8, 11, 14];
@@ -19,6 +22,8 @@ pub(super) struct TapRun {
     pub taps: usize,
     /// Bit `m + k` is set if that input exists; the others are skipped.
     pub inputs: u32,
+    /// Whether every input and lane exists.
+    pub is_whole: bool,
 }
 
 /// One tile, repeated over two loops. Every element that this names must be valid, `y`'s for writing.
@@ -37,18 +42,21 @@ pub(super) struct SlideArgs {
     /// The lanes in use.
     pub lanes: usize,
     pub accumulate: bool,
+    pub watched: bool,
+    /// Nothing else may use it meanwhile. Each step of a run fetches this many of its lines.
+    pub lookahead: (*mut Lookahead, usize),
 }
 
 /// Returns whether every sum was finite.
 pub(super) type SlideFn = unsafe fn(&SlideArgs) -> bool;
 
-/// `SPLAT` broadcasts each weight. Without `EDGE`, every lane, input and output exists.
-struct Slide<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool>;
+/// `SPLAT` broadcasts each weight.
+struct Slide<const OUTPUTS: usize, const SPLAT: bool>;
 
 /// Short tiles spread their sums over this many sets of registers, to keep enough of them in flight.
 const BANKS: usize = 3;
 
-impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Slide<OUTPUTS, SPLAT, EDGE> {
+impl<const OUTPUTS: usize, const SPLAT: bool> Slide<OUTPUTS, SPLAT> {
     #[inline(always)]
     const fn banks(registers: usize) -> usize {
         match OUTPUTS {
@@ -61,19 +69,21 @@ impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Slide<OUTPUTS, S
     }
 
     /// # Safety
-    /// As for [`SlideArgs`], from `x` and `w`.
+    /// As for [`SlideArgs`], from `x` and `w`. Without `EDGE`, every lane and input exists.
     #[inline(always)]
-    unsafe fn add_run<V: Vector, const TAPS: usize>(
+    unsafe fn add_steps<V: Vector, const TAPS: usize, const EDGE: bool>(
         sums: &mut [[V; OUTPUTS]; BANKS],
         args: &SlideArgs,
         (x, w): (*const f32, *const f32),
         inputs: u32,
         mask: V::Mask,
+        mut ahead: Range<*const u8>,
     ) {
         let [x_step, w_step, _] = args.along;
         // SAFETY: every access is to an element that `SlideArgs` names, with missing inputs and lanes left out.
         unsafe {
             for &[x_at, w_at] in &*args.steps {
+                fetch_some(&mut ahead, args.lookahead.1);
                 let mut weights = [sums[0][0]; TAPS];
                 for tap in 0..TAPS {
                     let from = w.wrapping_offset(w_at + tap as isize * w_step);
@@ -97,6 +107,30 @@ impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Slide<OUTPUTS, S
         }
     }
 
+    /// # Safety
+    /// As for [`SlideArgs`], from `y`. If `PLAIN`, every lane and output exists, and is neither added to nor watched.
+    #[inline(always)]
+    unsafe fn write<V: Vector, const PLAIN: bool>(
+        sums: &[V; OUTPUTS],
+        args: &SlideArgs,
+        mut y: *mut f32,
+        mask: V::Mask,
+        total: &mut V,
+    ) {
+        let masked = !PLAIN && args.lanes < V::LANES;
+        for output in 0..OUTPUTS {
+            if PLAIN || output < args.outputs {
+                let sum = sums[output];
+                *total = if PLAIN { *total } else { *total + sum };
+                // SAFETY: the output exists, and missing lanes are masked.
+                unsafe {
+                    store(if !PLAIN && args.accumulate { sum + load(y, masked, mask) } else { sum }, y, masked, mask)
+                };
+            }
+            y = y.wrapping_offset(args.along[2]);
+        }
+    }
+
     #[inline(always)]
     fn add_input<V: Vector, const TAPS: usize, const INPUT: usize>(
         sums: &mut [[V; OUTPUTS]; BANKS],
@@ -115,7 +149,7 @@ impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Slide<OUTPUTS, S
     }
 }
 
-impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Kernel for Slide<OUTPUTS, SPLAT, EDGE> {
+impl<const OUTPUTS: usize, const SPLAT: bool> Kernel for Slide<OUTPUTS, SPLAT> {
     type Args = SlideArgs;
     type Output = bool;
 
@@ -129,33 +163,38 @@ impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Kernel for Slide
             for outer_index in 0..outer.len {
                 for inner_index in 0..inner.len {
                     let [x_at, w_at, y_at] = inner.advance(outer.advance([0; 3], outer_index), inner_index);
+
                     let mut sums = [[zero; OUTPUTS]; BANKS];
                     for run in &*args.runs {
                         let from = (args.x.wrapping_offset(x_at + run.x_at), args.w.wrapping_offset(w_at + run.w_at));
-                        match run.taps {
-                            1 => Self::add_run::<V, 1>(&mut sums, args, from, run.inputs, mask),
-                            2 => Self::add_run::<V, 2>(&mut sums, args, from, run.inputs, mask),
-                            3 => Self::add_run::<V, 3>(&mut sums, args, from, run.inputs, mask),
-                            4 => Self::add_run::<V, 4>(&mut sums, args, from, run.inputs, mask),
-                            5 => Self::add_run::<V, 5>(&mut sums, args, from, run.inputs, mask),
-                            _ => Self::add_run::<V, MAX_TAPS>(&mut sums, args, from, run.inputs, mask),
+                        let (lookahead, lines) = (&mut *args.lookahead.0, args.lookahead.1 * args.steps.len());
+                        let ahead = lookahead.take(lines);
+                        // Runs of lines that are too short to pace are fetched at once.
+                        lookahead.fetch(lines - (ahead.end.addr() - ahead.start.addr()) / LINE);
+                        macro_rules! add_run {
+                            ($($taps:literal)*) => {
+                                match (run.taps, run.is_whole) {
+                                    $(
+                                        ($taps, true) => Self::add_steps::<V, $taps, false>(&mut sums, args, from, 0, mask, ahead),
+                                        ($taps, false) => Self::add_steps::<V, $taps, true>(&mut sums, args, from, run.inputs, mask, ahead),
+                                    )*
+                                    _ => {}
+                                }
+                            };
                         }
+                        add_run!(1 2 3 4 5 7);
                     }
-                    let mut y = args.y.wrapping_offset(y_at);
-                    let mut tile_total = zero;
+                    let mut results = sums[0];
                     for output in 0..OUTPUTS {
-                        let mut sum = sums[0][output];
                         for bank in 1..Self::banks(V::REGISTERS) {
-                            sum = sum + sums[bank][output];
+                            results[output] = results[output] + sums[bank][output];
                         }
-                        if !EDGE || output < args.outputs {
-                            tile_total = tile_total + sum;
-                            let masked = EDGE && args.lanes < V::LANES;
-                            store(if args.accumulate { sum + load(y, masked, mask) } else { sum }, y, masked, mask);
-                        }
-                        y = y.wrapping_offset(args.along[2]);
                     }
-                    total = total + tile_total;
+                    let y = args.y.wrapping_offset(y_at);
+                    match args.outputs == OUTPUTS && args.lanes == V::LANES && !args.accumulate && !args.watched {
+                        true => Self::write::<V, true>(&results, args, y, mask, &mut total),
+                        false => Self::write::<V, false>(&results, args, y, mask, &mut total),
+                    }
                 }
             }
             all_finite(total)
@@ -168,7 +207,6 @@ impl<const OUTPUTS: usize, const SPLAT: bool, const EDGE: bool> Kernel for Slide
 pub(super) struct Shape {
     pub height: usize,
     pub splat: bool,
-    pub edge: bool,
 }
 
 /// Whether a tile fits beside a run's weights and one input.
@@ -179,12 +217,7 @@ pub(super) const fn fits(registers: usize, height: usize) -> bool {
 impl Shape {
     fn kernel<V: Vector, const OUTPUTS: usize>(self) -> SlideFn {
         if const { fits(V::REGISTERS, OUTPUTS) } {
-            match (self.splat, self.edge) {
-                (false, false) => V::enter::<Slide<OUTPUTS, false, false>>,
-                (false, true) => V::enter::<Slide<OUTPUTS, false, true>>,
-                (true, false) => V::enter::<Slide<OUTPUTS, true, false>>,
-                (true, true) => V::enter::<Slide<OUTPUTS, true, true>>,
-            }
+            if self.splat { V::enter::<Slide<OUTPUTS, true>> } else { V::enter::<Slide<OUTPUTS, false>> }
         } else {
             unreachable!("no sliding tile of {OUTPUTS} outputs")
         }

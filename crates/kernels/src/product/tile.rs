@@ -1,6 +1,8 @@
 //! The register tile: `ROWS` by `VECTORS` accumulators, summed over a list of steps.
 
-use tilewright_vector::{Kernel, Vector, WithVector, prefetch};
+use tilewright_vector::{Kernel, Vector, WithVector, prefetch, prefetch_far};
+
+use crate::Lookahead;
 
 /// The widest tile, in vectors.
 pub const MAX_VECTORS: usize = 6;
@@ -9,6 +11,7 @@ pub const MAX_DOT_COLUMNS: usize = 4;
 
 /// The most rows that fit the registers beside a row of `b` and one element of `a`. Past 12, the rows' addresses would
 /// not fit the general registers.
+#[inline]
 pub const fn max_rows(registers: usize, vectors: usize) -> usize {
     let rows = (registers - vectors - 1) / vectors;
     if rows < 12 { rows } else { 12 }
@@ -36,6 +39,10 @@ pub(super) struct TileArgs {
     pub accumulate: bool,
     /// Memory to prefetch while working, and the bytes to move on for each `k`.
     pub upcoming: (*const f32, usize),
+    /// Nothing else may use it meanwhile. Each tile fetches this many of its lines.
+    pub lookahead: (*mut Lookahead, usize),
+    pub watched: bool,
+    pub result_is_far: bool,
 }
 
 /// Returns whether every sum was finite.
@@ -57,12 +64,15 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Bro
             let (mut upcoming, pace) = args.upcoming;
             let mut total = zero;
             for rows in (*args.rows).as_chunks::<ROWS>().0 {
-                let mut a_rows = [args.a; ROWS];
-                for row in 0..ROWS {
-                    a_rows[row] = args.a.wrapping_offset(rows[row][0]);
+                (*args.lookahead.0).fetch(args.lookahead.1);
+                for row in 0..if args.result_is_far { ROWS } else { 0 } {
                     for vector in 0..VECTORS {
                         prefetch(args.c.wrapping_offset(rows[row][1]).wrapping_add(vector * V::LANES));
                     }
+                }
+                let mut a_rows = [args.a; ROWS];
+                for row in 0..ROWS {
+                    a_rows[row] = args.a.wrapping_offset(rows[row][0]);
                 }
                 let mut sums = [[zero; VECTORS]; ROWS];
                 for &[mut a_at, b_at] in &*args.steps {
@@ -80,9 +90,9 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Bro
                         }
                         // Narrower tiles have no load slot or address register to spare.
                         if ROWS < 10 && VECTORS > 1 {
-                            prefetch(upcoming);
+                            prefetch_far(upcoming);
                             if V::LANES * VECTORS > 32 {
-                                prefetch(upcoming.wrapping_byte_add(64));
+                                prefetch_far(upcoming.wrapping_byte_add(64));
                             }
                             upcoming = upcoming.wrapping_byte_add(pace);
                         }
@@ -90,12 +100,14 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Bro
                         b = b.wrapping_offset(b_step);
                     }
                 }
-                for row in 0..ROWS {
-                    let mut row_total = sums[row][0];
-                    for vector in 1..VECTORS {
-                        row_total = row_total + sums[row][vector];
+                if args.watched {
+                    for row in 0..ROWS {
+                        let mut row_total = sums[row][0];
+                        for vector in 1..VECTORS {
+                            row_total = row_total + sums[row][vector];
+                        }
+                        total = total + row_total;
                     }
-                    total = total + row_total;
                 }
                 if args.accumulate {
                     for row in 0..ROWS {
@@ -159,6 +171,7 @@ impl<const ROWS: usize, const COLUMNS: usize> Kernel for Dot<ROWS, COLUMNS> {
             let [b_column, c_column] = args.column_steps;
             let mut total = 0.0;
             for rows in (*args.rows).as_chunks::<ROWS>().0 {
+                (*args.lookahead.0).fetch(args.lookahead.1);
                 let mut a_rows = [args.a; ROWS];
                 for row in 0..ROWS {
                     a_rows[row] = args.a.wrapping_offset(rows[row][0]);

@@ -166,10 +166,7 @@ macro_rules! transforms {
                             let (first, second, third) = (line.next_position(), line.next_position(), line.next_position());
                             (spectrum[k], spectrum[$size - k]) = (first - third, first + second);
                         }
-                        let samples = spectrum.backward(line.zero);
-                        for index in 0..$size {
-                            line.set_element(index, samples[index]);
-                        }
+                        line.set_elements(&spectrum.backward(line.zero));
                     }
                 }
             }

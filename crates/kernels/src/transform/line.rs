@@ -39,10 +39,68 @@ pub(super) struct LineArgs {
     pub repeats: [Loop<2>; 3],
     /// The lanes in use.
     pub lanes: usize,
+    /// Whether the elements written are results, whose sizes someone wants to know about.
+    pub watched: bool,
 }
 
-/// Returns whether every element written to the natural side was finite.
-pub(super) type LineFn = unsafe fn(&LineArgs) -> bool;
+/// What a transform saw of the results that it wrote, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// None is much smaller than those that it was mixed with, except by chance.
+    Even,
+    /// Some may be. Only a closer look can tell.
+    Uneven,
+    /// Some are infinite or NaN.
+    NotFinite,
+}
+
+/// How much smaller than another a result must be to count as uneven. Closer looks must ask for at least this much.
+pub const UNEVEN: f32 = 1024.0;
+
+/// The extremes of each lane's magnitudes. They are compared as integers, so NaN is the largest.
+#[derive(Clone, Copy)]
+pub(super) struct Extremes<V> {
+    largest: V,
+    /// The least of the lines' largest, and the largest of their least.
+    quietest_line: V,
+    highest_floor: V,
+    /// Whether one line was uneven in every lane.
+    uneven_line: bool,
+}
+
+#[inline(always)]
+fn ordered<V: Vector>(a: V, b: V) -> (V, V) {
+    (a.if_bits_less(b, a, b), a.if_bits_less(b, b, a))
+}
+
+impl<V: Vector> Extremes<V> {
+    #[inline(always)]
+    fn new(zero: V) -> Self {
+        Self { largest: zero, quietest_line: zero.filled(f32::INFINITY), highest_floor: zero, uneven_line: false }
+    }
+
+    #[inline(always)]
+    fn add_line(&mut self, least: V, largest: V) {
+        self.largest = ordered(self.largest, largest).1;
+        self.quietest_line = ordered(self.quietest_line, largest).0;
+        self.highest_floor = ordered(self.highest_floor, least).1;
+        self.uneven_line |= largest.less_bits(least * least.filled(UNEVEN)) == 0;
+    }
+
+    #[inline(always)]
+    fn verdict(&self) -> Verdict {
+        let small = ordered(self.quietest_line, self.highest_floor).0;
+        if !all_finite(self.largest) {
+            Verdict::NotFinite
+        } else if self.uneven_line || (small * small.filled(UNEVEN)).less_bits(self.largest) != 0 {
+            Verdict::Uneven
+        } else {
+            Verdict::Even
+        }
+    }
+}
+
+pub(super) type LineFn = unsafe fn(&LineArgs) -> Verdict;
 
 /// One line's elements and positions. Without `EDGE`, every element and lane exists.
 pub(super) struct Access<V: Vector, const EDGE: bool> {
@@ -54,7 +112,8 @@ pub(super) struct Access<V: Vector, const EDGE: bool> {
     masked: bool,
     mask: V::Mask,
     pub zero: V,
-    total: V,
+    watched: bool,
+    extremes: Extremes<V>,
 }
 
 impl<V: Vector, const EDGE: bool> Access<V, EDGE> {
@@ -77,14 +136,25 @@ impl<V: Vector, const EDGE: bool> Access<V, EDGE> {
     }
 
     /// # Safety
-    /// `index` is below the transform's elements.
+    /// `COUNT` is the transform's elements.
     #[inline(always)]
-    pub unsafe fn set_element(&mut self, index: usize, value: V) {
-        if !EDGE || self.present & (1 << index) != 0 {
-            self.total = self.total + value;
-            let to = self.natural.wrapping_offset(index as isize * self.steps[NATURAL]);
-            // SAFETY: the element exists.
-            unsafe { store(value, to, EDGE && self.masked, self.mask) }
+    pub unsafe fn set_elements<const COUNT: usize>(&mut self, values: &[V; COUNT]) {
+        for index in 0..COUNT {
+            if !EDGE || self.present & (1 << index) != 0 {
+                let to = self.natural.wrapping_offset(index as isize * self.steps[NATURAL]);
+                // SAFETY: the element exists.
+                unsafe { store(values[index], to, EDGE && self.masked, self.mask) }
+            }
+        }
+        if self.watched {
+            let (mut least, mut largest) = (self.splat(f32::INFINITY), self.zero);
+            for index in 0..COUNT {
+                if !EDGE || self.present & (1 << index) != 0 {
+                    let magnitude = values[index].abs();
+                    (least, largest) = (ordered(least, magnitude).0, ordered(largest, magnitude).1);
+                }
+            }
+            self.extremes.add_line(least, largest);
         }
     }
 
@@ -130,10 +200,14 @@ impl<T: Linear> Lines<T> {
     /// # Safety
     /// As for [`LineArgs`].
     #[inline(always)]
-    unsafe fn repeat<V: Vector, const EDGE: bool>(args: &LineArgs, line: &Line, mut total: V) -> V {
+    unsafe fn repeat<V: Vector, const EDGE: bool>(
+        args: &LineArgs,
+        line: &Line,
+        mut extremes: Extremes<V>,
+    ) -> Extremes<V> {
         let [outer, middle, inner] = args.repeats;
         let present = ((1u128 << line.end) - (1u128 << line.first)) as u64;
-        let (steps, masked) = (args.steps, args.lanes < V::LANES);
+        let (steps, masked, watched) = (args.steps, args.lanes < V::LANES, args.watched);
         // SAFETY: the caller vouches for the instruction set and the line.
         unsafe {
             let (zero, mask) = (V::splat(0.0), V::first(args.lanes));
@@ -144,38 +218,47 @@ impl<T: Linear> Lines<T> {
                     let mut natural = args.natural.wrapping_offset(at[NATURAL]);
                     let mut spectral = args.spectral.wrapping_offset(at[SPECTRAL]);
                     for _ in 0..inner.len {
-                        let mut access =
-                            Access::<V, EDGE> { natural, spectral, steps, present, masked, mask, zero, total: zero };
+                        let mut access = Access::<V, EDGE> {
+                            natural,
+                            spectral,
+                            steps,
+                            present,
+                            masked,
+                            mask,
+                            zero,
+                            watched,
+                            extremes,
+                        };
                         T::apply(&mut access);
-                        total = total + access.total;
+                        extremes = access.extremes;
                         natural = natural.wrapping_offset(inner.steps[NATURAL]);
                         spectral = spectral.wrapping_offset(inner.steps[SPECTRAL]);
                     }
                 }
             }
         }
-        total
+        extremes
     }
 }
 
 impl<T: Linear> Kernel for Lines<T> {
     type Args = LineArgs;
-    type Output = bool;
+    type Output = Verdict;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(args: &LineArgs) -> bool {
+    unsafe fn run<V: Vector>(args: &LineArgs) -> Verdict {
         // SAFETY: the unchecked form runs only where every element and lane exists.
         unsafe {
-            let mut total = V::splat(0.0);
+            let mut extremes = Extremes::new(V::splat(0.0));
             for line in &*args.lines {
                 let whole = line.first == 0 && usize::from(line.end) == T::ELEMENTS && args.lanes == V::LANES;
-                total = if const { T::SHORT } && whole {
-                    Self::repeat::<V, false>(args, line, total)
+                extremes = if const { T::SHORT } && whole {
+                    Self::repeat::<V, false>(args, line, extremes)
                 } else {
-                    Self::repeat::<V, true>(args, line, total)
+                    Self::repeat::<V, true>(args, line, extremes)
                 };
             }
-            all_finite(total)
+            if args.watched { extremes.verdict() } else { Verdict::Even }
         }
     }
 }

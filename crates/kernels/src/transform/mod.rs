@@ -10,7 +10,7 @@ mod toom_cook;
 
 use serde::{Deserialize, Serialize};
 
-pub use line::Line;
+pub use line::{Line, UNEVEN, Verdict};
 pub use separable::{AxisLines, MAX_AXES, Separable, strip_floats};
 
 /// A way to correlate `outputs + taps - 1` inputs with `taps` taps.

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use tilewright_vector::Supported;
 
 use super::line::{LineArgs, LineFn, NATURAL, SPECTRAL};
-use super::{Algorithm, Family, Line, Stage, fourier, toom_cook};
+use super::{Algorithm, Family, Line, Stage, Verdict, fourier, toom_cook};
 use crate::nest::{arrange, even_part, take_inner};
 use crate::place::reach;
 use crate::{Loop, Nest, Place, coalesce, for_each_offset};
@@ -73,8 +73,11 @@ impl AxisLines<'_> {
 }
 
 impl Separable<'_> {
-    /// Transforms the block. Returns whether every output written was finite.
-    pub fn run(&self, isa: Supported) -> bool {
+    /// Transforms the block. The verdict is on the outputs, and even for the other stages.
+    pub fn run(&self, isa: Supported) -> Verdict {
+        if self.others.iter().any(|each| each.len == 0) {
+            return Verdict::Even;
+        }
         let (natural, spectral) = self.checked_pointers();
         let width = isa.isa().lanes();
         let mut others = self.others.clone();
@@ -85,13 +88,16 @@ impl Separable<'_> {
         } else {
             1
         };
+        // The natural side may lie beyond the caches, so its order counts for more.
+        arrange(&mut others, NATURAL);
         let vectors = Loop::new(lanes, [1, 1]).grouped(width);
         let kernels = self.axes.iter().map(|axis| match axis.algorithm.family {
             Family::ToomCook => isa.with(toom_cook::Select(axis.algorithm, self.stage)),
             Family::Fourier => isa.with(fourier::Select(axis.algorithm, self.stage)),
         });
         let scratch = self.scratch.0.writable(0..self.scratch.1 as isize);
-        let mut walk = Walk { block: self, kernels: kernels.collect(), width, lanes: width, scratch, finite: true };
+        let mut walk =
+            Walk { block: self, kernels: kernels.collect(), width, lanes: width, scratch, verdict: Verdict::Even };
         for (vectors, first, lanes) in [(vectors, 0, width), (Loop::ONCE, vectors.len * width, lanes % width)] {
             if vectors.len > 0 && lanes > 0 {
                 let mut outer = others.clone();
@@ -102,7 +108,7 @@ impl Separable<'_> {
                 unsafe { walk.run(natural.wrapping_add(first), spectral.wrapping_add(first), outer) };
             }
         }
-        walk.finite
+        walk.verdict
     }
 
     fn checked_pointers(&self) -> (*mut f32, *mut f32) {
@@ -145,7 +151,7 @@ struct Walk<'a> {
     /// Lanes in use.
     lanes: usize,
     scratch: *mut f32,
-    finite: bool,
+    verdict: Verdict,
 }
 
 /// Some of the last axis's lines, with every line of the other axes, for a few vectors.
@@ -170,20 +176,28 @@ struct Partial {
 
 impl Walk<'_> {
     /// # Safety
+    /// As for [`LineArgs`].
+    #[inline]
+    unsafe fn call(&mut self, axis: usize, args: &LineArgs) {
+        // SAFETY: the instruction set was detected, and the caller vouches for the lines.
+        self.verdict = self.verdict.max(unsafe { self.kernels[axis](args) });
+    }
+
+    /// # Safety
     /// Every line is valid from these pointers under the loops of `outer`.
     unsafe fn run(&mut self, natural: *mut f32, spectral: *mut f32, mut outer: Nest<2>) {
         let block = self.block;
         let last = &block.axes[block.axes.len() - 1];
         if block.axes.len() == 1 {
-            let repeats = take_inner(&mut outer);
+            let (repeats, watched) = (take_inner(&mut outer), block.stage == Stage::Output);
             let steps = [last.axis.steps[0] * last.spacing as isize, block.position_step];
             return for_each_offset(&outer, [0; 2], &mut |at| {
                 let (natural, spectral) =
                     (natural.wrapping_offset(at[NATURAL]), spectral.wrapping_offset(at[SPECTRAL]));
                 let (lines, axis_step, lanes) = (last.lines, last.axis.steps[0], self.lanes);
                 // SAFETY: the caller vouches for these lines.
-                self.finite &= unsafe {
-                    self.kernels[0](&LineArgs { natural, spectral, lines, axis_step, steps, repeats, lanes })
+                unsafe {
+                    self.call(0, &LineArgs { natural, spectral, lines, axis_step, steps, repeats, lanes, watched })
                 };
             });
         }
@@ -232,6 +246,7 @@ impl Walk<'_> {
             steps: [axis_step * axis.spacing as isize, block.position_step],
             repeats: [Loop::ONCE; 3],
             lanes: self.lanes,
+            watched: index == 0 && block.stage == Stage::Output,
         };
         let earlier =
             |step: isize| Loop::new(partial.positions.len, [partial.positions.steps[0], positions as isize * step]);
@@ -242,7 +257,7 @@ impl Walk<'_> {
                 _ => [Loop::ONCE, earlier(block.position_step), vectors],
             };
             // SAFETY: the caller vouches for the strip.
-            self.finite &= unsafe { self.kernels[index](&args) };
+            unsafe { self.call(index, &args) };
             return;
         }
 
@@ -270,7 +285,7 @@ impl Walk<'_> {
                 if block.stage == Stage::Output {
                     self.transform_axis(index + 1, strip, next, spectral);
                 }
-                self.finite &= self.kernels[index](&args);
+                self.call(index, &args);
                 if block.stage != Stage::Output {
                     self.transform_axis(index + 1, strip, next, spectral);
                 }

@@ -226,9 +226,11 @@ impl<const COUNT: usize, const ELEMENTS: usize> Linear for Gather<COUNT, ELEMENT
                 )*};
             }
             positions!(0 1 2 3 4 5 6 7);
+            let mut values = [line.zero; ELEMENTS];
             for index in 0..ELEMENTS {
-                line.set_element(index, sums[index].unwrap_or(line.zero));
+                values[index] = sums[index].unwrap_or(line.zero);
             }
+            line.set_elements(&values);
         }
     }
 }

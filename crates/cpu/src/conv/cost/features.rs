@@ -48,6 +48,7 @@ features! {
     "transforms": [
         ToomCookOperations,
         FourierOperations,
+        LongFourierOperations,
         TransformMoves,
         /// Moves under a mask or a test.
         TransformEdgeMoves,
@@ -81,6 +82,8 @@ features! {
     "memory": [
         /// Lines from beyond the second cache that products read, and can hide.
         StreamedLines,
+        /// Those of them that hold packed weights, which tiles prefetch.
+        PackedLines,
         /// The same, read by copies and transforms.
         FetchedLines,
         StreamedResultLines,
@@ -88,12 +91,27 @@ features! {
         /// Separate runs among those lines, each of which starts the prefetcher again.
         StreamedRuns,
         FetchedRuns,
+        /// Lines that come in an order that hardware does not foresee, and those of them from beyond the last cache.
+        ScatteredLines,
+        DistantScatteredLines,
+        /// Lines that products fetch for the next block, and the runs that they form.
+        PrefetchedLines,
+        PrefetchedRuns,
+        /// Blocks that list such lines.
+        Prefetches,
         /// Lines of scratch that do not stay in the second cache.
         SpilledLines,
+        /// The same, times how far the scratch outgrows that cache.
+        FarSpilledLines,
+        /// Lines of blocks that sliding tiles cross several times, and that do not stay in the second cache.
+        CrossedLines,
         /// Lines from beyond the last cache.
         DistantLines,
         /// Cycles of streaming that the products are too few to hide.
         StarvedCycles,
+        StarvedPrefetchCycles,
+        StarvedScatteredCycles,
+        DistantRuns,
         /// Lines of weights, which in a network arrive from memory.
         ColdWeightLines,
         /// Lines beyond the second cache, times the share of them that other threads move.

@@ -20,11 +20,12 @@ use super::choice::{Choice, WeightStaging};
 use super::problem::{GROUPS, OUT_CHANNELS, Problem, is_summed};
 use super::schedule::{Scratch, longest_sum, packed_floats};
 use super::scheme::{Buffers, Scheme};
+use super::search::Rules;
 use super::tiles::ceil_div;
 use crate::Machine;
 
-/// The relative error that a plan may expect: half of what is promised.
-const ERROR_BOUND: f64 = 5e-6;
+/// The relative error that a plan may expect: well short of the 1e-5 that is promised.
+const ERROR_BOUND: f64 = 7e-6;
 /// The relative error of one rounding to `f32`, as a root mean square.
 const ROUNDING: f64 = 2.6e-8;
 /// Terms to sum in a register, in order of preference.
@@ -36,6 +37,8 @@ pub(super) struct Model<'a> {
     pub machine: &'a Machine,
     /// Whether packing weights ahead is done once for all calls.
     pub packed: bool,
+    /// Whether weights come from memory at each call.
+    pub cold_weights: bool,
     /// For each class and axis.
     pub edges: Vec<Dims<Edges>>,
     /// Each operand's floats, counting a narrow element as its share of one.
@@ -72,10 +75,11 @@ pub(super) fn accuracy(gain: f64, terms: f64, at_once: f64) -> (usize, f64) {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(problem: &'a Problem, machine: &'a Machine, packed: bool) -> Self {
+    pub fn new(problem: &'a Problem, rules: &Rules<'a>) -> Self {
+        let Rules { machine, packed, cold_weights, .. } = *rules;
         let edges = problem.classes.iter().map(|class| class.windows.iter().map(Edges::new).collect()).collect();
         let floats = [X, W, Y].map(|operand| problem.elements(operand) * problem.dtypes[operand].size() as f64 / 4.0);
-        Self { problem, machine, packed, edges, floats }
+        Self { problem, machine, packed, cold_weights, edges, floats }
     }
 
     /// `None` if a block has too many tiles, or a fast algorithm would be too inaccurate.
@@ -114,14 +118,12 @@ impl<'a> Model<'a> {
             let rounds = ((tasks as usize).div_ceil(choice.workers) as f64 * whole_tasks / tasks).max(1.0);
             // Threads never start or run quite together, and small tasks even that out.
             features.scale((rounds + 0.08) / whole_tasks);
-            let far =
-                [Feature::StreamedLines, Feature::FetchedLines, Feature::StreamedResultLines, Feature::WrittenLines];
-            features[Feature::SharedLines] = far.iter().map(|&lines| features[lines]).sum::<f64>() * (workers - 1.0);
             let packs = choice.weights == WeightStaging::Ahead && ahead > 0.0;
             features[Feature::Dispatches] = 1.0 + f64::from(packs) + f64::from(parts > 1);
             features[Feature::Workers] = workers - 1.0;
         }
         features[Feature::Calls] = 1.0;
+        features[Feature::SharedLines] *= workers - 1.0;
         let partials = (parts - 1) as f64 * self.floats[Y];
         features[Feature::CopiedVectors] += 2.0 * partials / scheme.isa.lanes() as f64 / workers;
         features[Feature::FetchedLines] += 2.0 * partials / 16.0 / workers;

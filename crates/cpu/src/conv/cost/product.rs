@@ -1,6 +1,6 @@
 //! What a block's products take.
 
-use tilewright_kernels::product::{W, Window, X, Y, max_rows, slide_outputs};
+use tilewright_kernels::product::{SlideOrder, W, Window, X, Y, max_rows, slide_outputs};
 use tilewright_kernels::{Loop, Nest, arrange};
 
 use super::features::{Feature, Features};
@@ -234,7 +234,8 @@ impl Sample<'_> {
         let partial = f64::from(lanes % width > 0) / vectors;
         features[Feature::SlideEdgeLoads] += inputs * (partial + (1.0 - partial) * edge_share);
         features[Feature::SlideRuns] += repeats * tiles * runs;
-        let flushes = ceil_div((steps * taps) as usize, self.depth).max(1) as f64;
+        let order = SlideOrder::new(isa, &window, steps as usize, lanes, self.depth);
+        let flushes = ceil_div(steps as usize, order.steps_at_once).max(1) as f64;
         features[Feature::SlideOutputs] += lines * covered * flushes;
 
         // One call covers the two innermost of the other loops.
@@ -251,10 +252,14 @@ impl Sample<'_> {
         features[Feature::ListEntries] += stretch.count * steps;
 
         // Neighbouring rows share their inputs, if those outlast one turn of the innermost loop.
-        let turn = inner(0) * steps * (height as f64 * runs + 2.0 * taps) * width as f64;
+        let turn = if order.follows_reuse { 1.0 } else { inner(0) }
+            * order.steps_at_once as f64
+            * (height as f64 * runs + 2.0 * taps)
+            * width as f64;
         let leaves = missed(turn, machine.l1_bytes);
-        features[Feature::SlideLines] +=
-            loads * (leaves + (1.0 - leaves) / (stretch.taps * out_channels as f64)) * width as f64 / 16.0;
+        let sharers =
+            (stretch.taps.min(order.steps_at_once as f64).min(stretch.outputs as f64)).max(out_channels as f64);
+        features[Feature::SlideLines] += loads * (leaves + (1.0 - leaves) / sharers) * width as f64 / 16.0;
         features[Feature::CrowdedLines] += crowding(x_step) * inputs * (height as f64 / 14.0);
         let off_vector =
             |each: &Loop<1>| each.len > 1 && each.steps[0] != 1 && each.steps[0] & (width as isize - 1) != 0;

@@ -1,7 +1,7 @@
 //! What a block's copies and transforms take.
 
 use tilewright_core::DType;
-use tilewright_kernels::product::{W, X, Y};
+use tilewright_kernels::product::{W, Window, X, Y};
 use tilewright_kernels::transform::Family;
 use tilewright_kernels::{CopyWork, Loop, Nest};
 
@@ -80,6 +80,25 @@ impl Sample<'_> {
         }
     }
 
+    /// Whether a block is searched for outliers. Results are if chance makes them look uneven: in lines of one
+    /// output, or in vectors of few lanes.
+    fn scans(&self, operand: usize, lanes: usize) -> bool {
+        if self.scheme.watches_input {
+            return operand == X;
+        }
+        let first = self
+            .axes
+            .iter()
+            .zip(&self.class.windows)
+            .find_map(|(work, whole)| Some((work.tiles?.algorithm.outputs, whole)));
+        let has_short_line =
+            |(tile, whole): (usize, &Window)| ceil_div(whole.outputs, whole.dilation) % tile == 1 || tile == 2;
+        operand == Y
+            && (matches!(lanes % self.scheme.isa.lanes(), 1 | 2)
+                || self.choice.rewrite.fold
+                || first.is_some_and(has_short_line))
+    }
+
     fn count_transform(&self, operand: usize, share: f64, features: &mut Features) {
         let (stage, width) = (STAGES[operand], self.scheme.isa.lanes());
         let (natural, arrangement) = (&self.forms[operand].natural, self.scheme.arrangements[operand]);
@@ -96,7 +115,7 @@ impl Sample<'_> {
         let vectors = ceil_div(lanes, width) as f64;
         let partial = f64::from(lanes % width > 0) / vectors;
         let mut values = share * all * vectors;
-        if (operand == X && self.scheme.watches_input) || (operand == Y && !self.scheme.watches_input) {
+        if self.scans(operand, lanes) {
             features[Feature::ScannedVectors] += values;
         }
         let (mut first, mut earlier) = (true, 1.0);
@@ -116,7 +135,12 @@ impl Sample<'_> {
                     partial + (1.0 - partial) * (ends * in_block / count).min(1.0)
                 }
                 Family::Fourier => {
-                    features[Feature::FourierOperations] += operations;
+                    // The longest transform does not fit the registers.
+                    features[if algorithm.inputs() > 32 {
+                        Feature::LongFourierOperations
+                    } else {
+                        Feature::FourierOperations
+                    }] += operations;
                     1.0
                 }
             };

@@ -2,6 +2,7 @@
 
 use tilewright_core::{Activation, Dims};
 use tilewright_kernels::product::Y;
+use tilewright_kernels::transform::{UNEVEN, Verdict};
 use tilewright_kernels::{Loop, OutlierTest, Place, SharedPlace, copy, finish};
 
 use super::stage::{Piece, part_of, strided_block};
@@ -11,7 +12,7 @@ use crate::conv::problem::outputs_dim;
 use crate::conv::scheme::AxisWork;
 
 /// An outlier's rounding error is a few millionths of its results, so those this much smaller are right to a thousandth.
-const OUTPUT_OUTLIERS: OutlierTest = OutlierTest { ratio: 1024.0, one_in: 16, lanes_share: true };
+const OUTPUT_OUTLIERS: OutlierTest = OutlierTest { ratio: UNEVEN, one_in: 16, lanes_share: true };
 
 /// An epilogue in the problem's terms.
 pub(in crate::conv) struct Finish<'a> {
@@ -47,8 +48,11 @@ impl<'a> Worker<'a> {
         let mut sound = true;
         if self.is_fast() {
             let natural = self.natural_result(panel, geometry, || self.natural_buffer(Y));
-            sound = self.transform(Y, &natural, &sums, geometry)
-                && (scheme.watches_input || !self.has_outliers(Y, &natural, OUTPUT_OUTLIERS));
+            sound = match self.transform(Y, &natural, &sums, geometry) {
+                Verdict::Even => true,
+                Verdict::Uneven => scheme.watches_input || !self.results_have_outliers(panel, &natural),
+                Verdict::NotFinite => false,
+            };
             sums = natural;
         }
         if scheme.usable[Y] {
@@ -57,6 +61,15 @@ impl<'a> Worker<'a> {
             self.for_each_piece(panel, |piece| self.deliver(&part_of(&sums, Y, &piece.local), piece));
         }
         sound
+    }
+
+    /// Folded phases compute a few results that nobody wants, and that may be mere rounding errors.
+    fn results_have_outliers(&self, panel: &Region, results: &Block) -> bool {
+        let mut found = false;
+        self.for_each_piece(panel, |piece| {
+            found = found || self.has_outliers(Y, &part_of(results, Y, &piece.local), OUTPUT_OUTLIERS)
+        });
+        found
     }
 
     /// Finishes a region that has no products.

@@ -1,13 +1,14 @@
 //! Running a schedule's tasks.
 
 mod finish;
+mod lookahead;
 mod multiply;
 mod stage;
 
 use tilewright_core::Dims;
-use tilewright_kernels::Place;
 use tilewright_kernels::product::{W, Window, X, Y};
 use tilewright_kernels::transform::Algorithm;
+use tilewright_kernels::{Lookahead, Place};
 use tilewright_vector::Supported;
 
 pub(super) use finish::Finish;
@@ -15,7 +16,7 @@ pub(super) use finish::Finish;
 use super::block::{Block, Cut, Region, for_each_block, has_results};
 use super::choice::WeightStaging;
 use super::problem::{BATCH, OUT_CHANNELS, Variant, is_summed, outputs_dim, taps_dim};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, Task};
 use super::scheme::AxisWork;
 use super::tiles::fitted;
 
@@ -80,8 +81,9 @@ impl<'a> Worker<'a> {
         Self { schedule, isa, tensors, scratch, variant_indices, variants, algorithms }
     }
 
-    /// Computes a region's results. Returns false if a bad value may have reached outputs that it should not.
-    pub fn compute(&self, region: &Region, staged: &mut Staged) -> bool {
+    /// Computes a task's results. Returns false if a bad value may have reached outputs that it should not. `next` is
+    /// the task that probably follows.
+    pub fn compute(&self, region: &Region, staged: &mut Staged, next: Option<&Task>) -> bool {
         if !has_results(region) {
             return true;
         }
@@ -90,21 +92,21 @@ impl<'a> Worker<'a> {
             return true;
         }
         let mut sound = true;
-        for_each_block(
-            region,
-            &self.schedule.choice.blocks,
-            |dim| !is_summed(dim),
-            |kept| sound &= self.compute_block(kept, staged),
-        );
+        let compute = |kept: &Region| sound &= self.compute_block(kept, staged, next);
+        for_each_block(region, &self.schedule.choice.blocks, |dim| !is_summed(dim), compute);
         sound || !self.schedule.choice.needs_watching()
     }
 
-    fn compute_block(&self, kept: &Region, staged: &mut Staged) -> bool {
+    fn compute_block(&self, kept: &Region, staged: &mut Staged, next: Option<&Task>) -> bool {
         let choice = &self.schedule.choice;
         let (mut sound, mut first) = (true, true);
         for_each_block(kept, &choice.blocks, is_summed, |block| {
             let last = block.iter().zip(kept).all(|(own, whole)| own.end() == whole.end());
             let geometry = self.geometry(block);
+            let mut lookahead = Lookahead::default();
+            if choice.prefetch {
+                self.look_ahead(&mut lookahead, block, &geometry, kept, next);
+            }
             let input_id = self.block_id(block, |dim| dim != OUT_CHANNELS);
             let known = staged.input.as_ref().filter(|(id, _)| *id == input_id).map(|&(_, outliers)| outliers);
             let (input, outliers) = self.stage_input(block, &geometry, known, &mut staged.zeros);
@@ -120,7 +122,7 @@ impl<'a> Worker<'a> {
             self.for_each_panel(block, |index, panel| {
                 let weights = self.stage_weights(panel, &geometry, index, pack);
                 let result = self.result_block(panel, &geometry, if first && last { 0 } else { index });
-                sound &= self.multiply([&input, &weights, &result], &geometry.axes, !first);
+                sound &= self.multiply([&input, &weights, &result], &geometry.axes, !first, &mut lookahead);
                 if last {
                     sound &= self.finish(panel, &geometry, result);
                 }
@@ -154,8 +156,11 @@ impl<'a> Worker<'a> {
         let tensors = Tensors { packed: None, ..self.tensors };
         self.for_each_piece(region, |piece| {
             let variants: Dims<usize> = piece.folds.iter().map(|fold| fold.unfolded).collect();
-            Worker::new(careful, self.isa, tensors, self.scratch, &variants)
-                .compute(&piece.real, &mut Staged::default());
+            Worker::new(careful, self.isa, tensors, self.scratch, &variants).compute(
+                &piece.real,
+                &mut Staged::default(),
+                None,
+            );
         });
     }
 

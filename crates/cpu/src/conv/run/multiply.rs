@@ -3,7 +3,7 @@
 
 use tilewright_core::conv::steps_within;
 use tilewright_kernels::product::{self, Product, Tiling, W, Window, X, Y};
-use tilewright_kernels::{Loop, Nest, fill_zeros};
+use tilewright_kernels::{Lookahead, Loop, Nest, fill_zeros};
 
 use super::{Blocks, Worker};
 use crate::conv::block::AXES;
@@ -21,12 +21,19 @@ struct Multiplication<'b, 'a> {
     product: Product<'a>,
     /// The window of a sliding kernel, and its steps.
     slide: (Window, [isize; 3]),
+    lookahead: &'b mut Lookahead,
     finite: bool,
 }
 
 impl<'a> Worker<'a> {
     /// Multiplies the first two blocks into the third. Returns whether every sum was finite.
-    pub(super) fn multiply(&self, blocks: Blocks<'_, 'a>, axes: &[AxisWork], accumulate: bool) -> bool {
+    pub(super) fn multiply(
+        &self,
+        blocks: Blocks<'_, 'a>,
+        axes: &[AxisWork],
+        accumulate: bool,
+        lookahead: &mut Lookahead,
+    ) -> bool {
         let lanes = self.schedule.choice.lanes;
         let [x, w, y] = blocks;
         let product = Product {
@@ -35,10 +42,13 @@ impl<'a> Worker<'a> {
             kept: Nest::new(),
             summed: Nest::new(),
             accumulate,
+            // A fast algorithm's last transform sees any bad sum.
+            watched: self.schedule.choice.needs_watching() && !self.is_fast(),
+            result_is_far: self.schedule.scheme.usable[Y] && !self.is_fast(),
         };
         let lane_dim = lanes.dim(axes.len());
         let slide = (Window::POINT, [0; 3]);
-        let mut all = Multiplication { worker: self, blocks, axes, lane_dim, product, slide, finite: true };
+        let mut all = Multiplication { worker: self, blocks, axes, lane_dim, product, slide, lookahead, finite: true };
         all.product.kept.push(Loop::new(positions(axes), blocks.map(|block| block.position_step)));
         all.push(GROUPS, Loop::new(y.shape[0].len, [x.step(0), w.step(0), y.step(0)]));
         all.push(BATCH, Loop::new(y.shape[1].len, [x.step(1), 0, y.step(1)]));
@@ -115,9 +125,11 @@ impl Multiplication<'_, '_> {
         }
         let tiling = Tiling { vectors: schedule.choice.vectors, depth: schedule.depth };
         self.finite &= match schedule.choice.lanes {
-            Lanes::OutChannels | Lanes::Outputs => product::broadcast(isa, product, tiling),
-            Lanes::InChannels | Lanes::Taps => product::dot(isa, product, tiling),
-            Lanes::Groups | Lanes::SlidingOutputs => product::slide(isa, product, window, along, tiling.depth),
+            Lanes::OutChannels | Lanes::Outputs => product::broadcast(isa, product, tiling, self.lookahead),
+            Lanes::InChannels | Lanes::Taps => product::dot(isa, product, tiling, self.lookahead),
+            Lanes::Groups | Lanes::SlidingOutputs => {
+                product::slide(isa, product, window, along, tiling.depth, self.lookahead)
+            }
         };
     }
 }

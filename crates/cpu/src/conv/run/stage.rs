@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use tilewright_core::Dims;
 use tilewright_core::conv::{Progression, steps_within};
 use tilewright_kernels::product::{W, X, Y};
-use tilewright_kernels::transform::{AxisLines, MAX_AXES, Separable};
+use tilewright_kernels::transform::{AxisLines, MAX_AXES, Separable, Verdict};
 use tilewright_kernels::{Loop, Nest, OutlierTest, Place, copy, fill_zeros, has_outliers};
 
 use super::{Geometry, Worker};
@@ -32,6 +32,11 @@ pub(super) struct Piece<'a> {
 }
 
 impl Piece<'_> {
+    /// The piece's taps on each axis.
+    pub fn taps(&self) -> impl Iterator<Item = (Progression, Cut)> {
+        self.folds.iter().enumerate().map(|(axis, fold)| (fold.taps, self.real[taps_dim(axis)]))
+    }
+
     /// The piece's outputs on each axis.
     pub fn outputs(&self) -> impl Iterator<Item = (Progression, Cut)> {
         self.folds.iter().enumerate().map(|(axis, fold)| (fold.outputs, self.real[outputs_dim(axis)]))
@@ -47,8 +52,7 @@ impl<'a> Worker<'a> {
         known: Option<bool>,
         zeros: &mut Margins,
     ) -> (Block<'a>, bool) {
-        let along = self.variants.iter().zip(&geometry.sources).map(|(variant, source)| (variant.inputs, source.0));
-        let mut natural = self.callers_block(X, block, along);
+        let mut natural = self.callers_input(block, geometry);
         if self.schedule.choice.input != InputStaging::InPlace {
             let (staged, floats) = self.lay_out(X, block, geometry, AxisWork::natural_len, self.natural_buffer(X));
             if known.is_none() {
@@ -65,6 +69,11 @@ impl<'a> Worker<'a> {
             self.schedule.scheme.watches_input && self.has_outliers(X, &natural, INPUT_OUTLIERS)
         });
         (spectral, outliers)
+    }
+
+    pub(super) fn callers_input(&self, block: &Region, geometry: &Geometry) -> Block<'a> {
+        let along = self.variants.iter().zip(&geometry.sources).map(|(variant, source)| (variant.inputs, source.0));
+        self.callers_block(X, block, along)
     }
 
     fn copy_input(&self, source: &Block, staged: &Block, floats: usize, geometry: &Geometry, zeros: &mut Margins) {
@@ -145,8 +154,7 @@ impl<'a> Worker<'a> {
             fill_zeros(self.isa, staged.place, &[Loop::new(floats, [1])]);
         }
         self.for_each_piece(panel, |piece| {
-            let along = piece.folds.iter().enumerate().map(|(axis, fold)| (fold.taps, piece.real[taps_dim(axis)]));
-            let source = self.callers_block(W, &piece.real, along);
+            let source = self.callers_block(W, &piece.real, piece.taps());
             let target = part_of(staged, W, &piece.local);
             copy(self.isa, source.place, target.place, source.paired_with(&target));
         });
@@ -222,15 +230,16 @@ impl<'a> Worker<'a> {
         Block { position_step: stagger(floats) as isize, ..block }
     }
 
-    /// Transforms an operand's block, or the result's back. Returns whether every result was finite.
-    pub(super) fn transform(&self, operand: usize, natural: &Block, spectral: &Block, geometry: &Geometry) -> bool {
+    /// Transforms an operand's block, or the result's back.
+    pub(super) fn transform(&self, operand: usize, natural: &Block, spectral: &Block, geometry: &Geometry) -> Verdict {
         let stage = STAGES[operand];
         let transformed =
             || geometry.axes.iter().enumerate().filter_map(|(axis, work)| Some((AXES + axis, work.tiles?)));
-        let mut lists: [Lines; MAX_AXES] = Default::default();
-        let mut axes = ArrayVec::<AxisLines, MAX_AXES>::new();
-        for ((dim, tiles), lines) in transformed().zip(&mut lists) {
-            tiles.list(stage, spectral.step(dim), lines);
+        let mut lines = Lines::new();
+        transformed().for_each(|(dim, tiles)| tiles.list(stage, spectral.step(dim), &mut lines));
+        let (mut axes, mut rest) = (ArrayVec::<AxisLines, MAX_AXES>::new(), &lines[..]);
+        for (dim, tiles) in transformed() {
+            let lines = rest.split_off(..tiles.count(stage)).expect("each axis listed its lines");
             axes.push(AxisLines {
                 algorithm: tiles.algorithm,
                 lines,

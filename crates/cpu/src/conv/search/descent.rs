@@ -8,7 +8,7 @@ use tilewright_planner::Cost;
 use super::Rules;
 use crate::conv::choice::{Choice, InputStaging, Lanes, Order, WeightStaging};
 use crate::conv::cost::Model;
-use crate::conv::problem::{BATCH, OUT_CHANNELS, PerDim, outputs_dim, taps_dim};
+use crate::conv::problem::{BATCH, IN_CHANNELS, OUT_CHANNELS, PerDim, outputs_dim, taps_dim};
 use crate::conv::schedule::longest_sum;
 use crate::conv::scheme::Scheme;
 use crate::conv::tiles::{ceil_div, fitted};
@@ -48,6 +48,7 @@ pub(super) struct Method<'a> {
     pub inputs: Dims<InputStaging>,
     pub weights: Dims<WeightStaging>,
     pub orders: Dims<Order>,
+    pub prefetches: Dims<bool>,
 }
 
 fn allowed<T: Copy + PartialEq>(wanted: Option<T>, possible: impl IntoIterator<Item = (T, bool)>) -> Dims<T> {
@@ -90,11 +91,16 @@ impl<'a> Method<'a> {
             (WeightStaging::PerBlock, true),
             (WeightStaging::InPlace, scheme.usable[W] && direct),
         ];
+        let large = 8.0 * model.floats.iter().sum::<f64>() > rules.machine.l2_bytes as f64;
         Self {
             vectors: allowed(constraints.vectors, lanes.vectors(rules.isa).map(|vectors| (vectors, true))),
             inputs: allowed(constraints.input, inputs),
             weights: allowed(constraints.weights, weights),
             orders: allowed(constraints.order, [(Order::InputStays, true), (Order::WeightsStay, true)]),
+            prefetches: allowed(
+                constraints.prefetch,
+                [(large, true), (false, large), (true, !large && constraints.prefetch.is_some())],
+            ),
             algorithms: Dims::from_slice(algorithms),
             model,
             rules,
@@ -179,7 +185,33 @@ impl<'a> Method<'a> {
                 break;
             }
         }
+        if self.rules.constraints.blocks.is_none()
+            && admits(Cost { time: 0.97 * best.cost.time, bytes: 0 })
+            && self.trade(&mut best)
+        {
+            (0..self.sizes.len()).for_each(|dim| self.improve_block(&mut best, dim, true));
+            self.improve_settings(&mut best);
+        }
         best
+    }
+
+    /// Tries a larger block in one dimension for a smaller in another, which a full cache allows where neither alone pays.
+    fn trade(&self, best: &mut Point) -> bool {
+        let dims = 0..self.sizes.len();
+        let mut traded = false;
+        for (larger, smaller) in dims.clone().flat_map(|larger| dims.clone().map(move |smaller| (larger, smaller))) {
+            let pieces = [larger, smaller].map(|dim| ceil_div(self.sizes[dim], best.choice.blocks[dim]));
+            // Kernels are short and seldom worth cutting.
+            let is_kernel = self.sizes[smaller] < 8 && smaller > IN_CHANNELS;
+            if larger != smaller && pieces[0] > 1 && best.choice.blocks[smaller] > self.units[smaller] && !is_kernel {
+                let factor = if pieces[0] <= 4 { pieces[0] } else { 2 };
+                traded |= self.attempt(best, |choice| {
+                    choice.blocks[larger] = self.block(choice, larger, pieces[0] / factor);
+                    choice.blocks[smaller] = self.block(choice, smaller, pieces[1] * factor);
+                });
+            }
+        }
+        traded
     }
 
     fn improve_block(&self, best: &mut Point, dim: usize, finely: bool) {
@@ -227,6 +259,9 @@ impl<'a> Method<'a> {
         }
         for &order in &self.orders {
             self.attempt(best, |choice| choice.order = order);
+        }
+        for &prefetch in &self.prefetches {
+            self.attempt(best, |choice| choice.prefetch = prefetch);
         }
         let now = best.choice.vectors;
         for &vectors in self.vectors.iter().filter(|vectors| vectors.abs_diff(now) <= 2) {

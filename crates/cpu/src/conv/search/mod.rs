@@ -19,15 +19,17 @@ use descent::{Method, Point};
 use super::choice::{Choice, Constraints, Lanes};
 use super::cost::{Model, accuracy};
 use super::problem::{BATCH, GROUPS, IN_CHANNELS, OUT_CHANNELS, Problem};
-use super::scheme::Scheme;
+use super::scheme::{Scheme, slide_axes};
 use super::tiles::fitted;
 use crate::Machine;
 
 /// The most fast families that get blocks, for each plan that is wanted, and of those, for each kind of lanes.
-const FAST_FAMILIES: usize = 14;
-const FAST_FAMILIES_ALIKE: usize = 9;
+const FAST_FAMILIES: usize = 48;
+const FAST_FAMILIES_ALIKE: usize = 28;
+/// No plan is taken to beat this share of what its arithmetic suggests.
+const OPTIMISM: f64 = 0.8;
 /// Improving a family's first blocks is taken to save at most this share of their time.
-const MOST_SAVED: f64 = 0.25;
+const MOST_SAVED: f64 = 0.27;
 
 /// What a search must keep to, beyond the job.
 #[derive(Clone, Copy)]
@@ -38,6 +40,7 @@ pub(super) struct Rules<'a> {
     pub constraints: &'a Constraints,
     pub memory_limit: u64,
     pub packed: bool,
+    pub cold_weights: bool,
     pub direct_only: bool,
     /// Whether no bad value may spread at all, so that results need no watching.
     pub careful: bool,
@@ -60,18 +63,19 @@ pub(super) struct Family {
     model: usize,
     lanes: Lanes,
     algorithms: Dims<Option<Algorithm>>,
+    slide_axis: Option<usize>,
     start: Option<Point>,
 }
 
 impl<'a> Plans<'a> {
     pub fn new(problems: &'a [Problem], rules: Rules<'a>) -> Self {
-        let models = problems.iter().map(|problem| Model::new(problem, rules.machine, rules.packed)).collect();
+        let models = problems.iter().map(|problem| Model::new(problem, &rules)).collect();
         Self { rules, models }
     }
 
     fn method(&self, family: &Family) -> Option<Method<'_>> {
         let model = &self.models[family.model];
-        let scheme = Scheme::new(model.problem, family.lanes, &family.algorithms, self.rules.isa)?;
+        let scheme = Scheme::new(model.problem, family.lanes, &family.algorithms, family.slide_axis, self.rules.isa)?;
         Some(Method::new(model, &self.rules, family.lanes, &family.algorithms, scheme))
     }
 
@@ -151,7 +155,9 @@ impl<'a> Plans<'a> {
                                 (spent + values * offer.cycles[operand], values * offer.transformed[operand]);
                         }
                         let spent = if operand == W && rules.packed { 0.0 } else { spent };
-                        cycles += per_vector * planes[operand] * (spent + 1.5 * values);
+                        cycles += per_vector
+                            * planes[operand]
+                            * (spent + if operand == W && !problem.correlates { 1.0 } else { 0.2 } * values);
                     }
                 }
                 found.push((chosen.iter().map(|offer| offer.algorithm).collect(), cycles));
@@ -161,8 +167,15 @@ impl<'a> Plans<'a> {
             for (algorithms, cycles) in found {
                 fast += usize::from(algorithms.iter().any(Option::is_some));
                 if fast <= FAST_FAMILIES_ALIKE * rules.keep.min(3) || algorithms.iter().all(Option::is_none) {
-                    families
-                        .push((Family { model: index, lanes, algorithms, start: None }, cycles / rules.threads as f64));
+                    // Sliding along an outer axis reads memory in order, which can matter more than what tiles share.
+                    let wanted =
+                        |axis: &Option<usize>| rules.constraints.slide_axis.is_none_or(|wanted| Some(wanted) == *axis);
+                    let count = 1 + usize::from(algorithms.iter().all(Option::is_none) && most_taps <= 9.0);
+                    for slide_axis in slide_axes(problem, lanes, &algorithms).into_iter().filter(wanted).take(count) {
+                        let family =
+                            Family { model: index, lanes, algorithms: algorithms.clone(), slide_axis, start: None };
+                        families.push((family, OPTIMISM * cycles / rules.threads as f64));
+                    }
                 }
             }
         }

@@ -29,10 +29,12 @@ impl Method<'_> {
             rewrite: self.model.problem.rewrite,
             lanes: self.lanes,
             algorithms: self.algorithms.clone(),
+            slide_axis: self.scheme.slide_axis,
             vectors: *self.vectors.first()?,
             input: *self.inputs.first()?,
             weights: *self.weights.first()?,
             order: *self.orders.first()?,
+            prefetch: *self.prefetches.first()?,
             blocks,
             summed_parts: 1,
             workers: 1,
@@ -78,11 +80,21 @@ impl Method<'_> {
         }
         let products = self.sizes.iter().map(|&size| size as f64).product::<f64>() / rules.isa.lanes() as f64;
         choice.workers = ((products / WORTH_A_THREAD) as usize).clamp(1, rules.threads);
-        if rules.constraints.blocks.is_none() && !problem.classes.is_empty() {
-            self.fit_blocks(&mut choice);
+        let mut best: Option<Point> = None;
+        // Weights that outweigh the field are worth a block that spills, if it reads them fewer times.
+        for share in [0.14, 0.7] {
+            let mut choice = choice.clone();
+            let cuts = rules.constraints.blocks.is_none() && !problem.classes.is_empty();
+            let was_cut = cuts && self.fit_blocks(&mut choice, share * rules.machine.l2_bytes as f64);
+            let point = self.weights.iter().fold(self.point(choice.clone()), |point, &weights| {
+                point.or_else(|| self.point(Choice { weights, ..choice.clone() }))
+            });
+            best = best.into_iter().chain(point).reduce(|a, b| if b.beats(&a) { b } else { a });
+            if !was_cut {
+                break;
+            }
         }
-        let others = self.weights.iter().map(|&weights| Choice { weights, ..choice.clone() });
-        let mut best = self.point(choice.clone()).or_else(|| others.into_iter().find_map(|other| self.point(other)))?;
+        let mut best = best?;
         if let Some(&input) = self
             .inputs
             .iter()
@@ -94,6 +106,9 @@ impl Method<'_> {
         if !rules.packed && self.weights.contains(&WeightStaging::InPlace) {
             self.attempt(&mut best, |choice| choice.weights = WeightStaging::InPlace);
         }
+        if let [_, other] = self.prefetches[..] {
+            self.attempt(&mut best, |choice| choice.prefetch = other);
+        }
         Some(best)
     }
 
@@ -103,10 +118,10 @@ impl Method<'_> {
         4.0 * weights > self.rules.machine.l2_bytes as f64 / 4.0 && weights > input + result
     }
 
-    /// Halves one dimension after another, always the one that adds the least traffic, until a block fits the cache
-    /// and every thread has work.
-    fn fit_blocks(&self, choice: &mut Choice) {
-        let budget = 0.14 * self.rules.machine.l2_bytes as f64;
+    /// Halves one dimension after another, always the one that adds the least traffic, until a block holds no more
+    /// than `budget` floats and every thread has work. Returns whether the whole was over the budget.
+    fn fit_blocks(&self, choice: &mut Choice, budget: f64) -> bool {
+        let mut was_cut = false;
         let mut pieces = PerDim::from_elem(1, self.sizes.len());
         let may_share =
             self.rules.shares_sums && 8.0 * self.model.floats[Y] < self.model.floats[X] + self.model.floats[W];
@@ -117,6 +132,7 @@ impl Method<'_> {
             let balanced = |tasks: usize| tasks.is_multiple_of(choice.workers) || tasks >= 6 * choice.workers;
             choice.summed_parts = if balanced(tasks) { 1 } else { parts.min(choice.workers) };
             let fits = held <= budget;
+            was_cut |= !fits;
             if fits && balanced(tasks.saturating_mul(choice.summed_parts)) {
                 break;
             }
@@ -140,6 +156,7 @@ impl Method<'_> {
         if choice.weights == WeightStaging::PerBlock && field && pieces[OUT_CHANNELS] > 1 && self.orders.len() > 1 {
             choice.order = Order::WeightsStay;
         }
+        was_cut
     }
 
     /// The floats that a block holds in cache, and those that all blocks move.
