@@ -15,8 +15,10 @@ from harness import HERE, Array, Case
 
 MEASURE = HERE.parent / "target/release/examples/measure"
 PRICES = HERE.parent / "crates/cpu/src/conv/cost/prices.rs"
-# Repeated calls keep the weights in cache, so no timing here can show what they cost when they arrive cold.
-FIXED = {"ColdWeightLines": 0.3}
+# Repeated calls keep weights in cache, scratch mapped and threads awake, so timings cannot show these prices.
+UNSEEN = {"ColdWeightLines": 0.3, "ScratchLines": 8.0}
+# Nor can they tell these apart, which nearly every plan pays alike.
+FIXED = UNSEEN | {"Calls": 300.0, "Dispatches": 2000.0, "Workers": 400.0}
 
 Record = dict[str, Any]
 
@@ -78,8 +80,9 @@ def fit(names: list[str], counts: Array, cycles: Array, jobs: Array) -> Array:
     """Prices of at least zero. Choosing needs the differences within a job more than the job's level."""
     from scipy.optimize import least_squares, nnls
 
-    shares = counts / cycles[:, None]
+    shares, prices = counts / cycles[:, None], np.array([FIXED.get(name, 0.0) for name in names])
     free = np.array([name not in FIXED for name in names])
+    known = shares @ (prices * [name not in UNSEEN for name in names])
     scale = np.maximum(np.sqrt((shares[:, free] ** 2).mean(axis=0)), 1e-12)
     shares = shares[:, free] / scale
     _, job, sizes = np.unique(jobs, return_inverse=True, return_counts=True)
@@ -92,15 +95,14 @@ def fit(names: list[str], counts: Array, cycles: Array, jobs: Array) -> Array:
 
     start = nnls(shares, np.ones(len(shares)))[0] + 1e-4
     solution = least_squares(
-        lambda prices: centred(np.log(shares @ prices)[:, None])[:, 0],
+        lambda scaled: centred(np.log(known + shares @ scaled)[:, None])[:, 0],
         start,
-        lambda prices: centred(shares / (shares @ prices)[:, None]),
+        lambda scaled: centred(shares / (known + shares @ scaled)[:, None]),
         bounds=(0, np.inf),
         loss="soft_l1",
         f_scale=0.08,
         max_nfev=60,
     )
-    prices = np.array([FIXED.get(name, 0.0) for name in names])
     prices[free] = solution.x / scale
     return prices
 
@@ -116,7 +118,8 @@ def solve(args: argparse.Namespace) -> None:
     rows = "".join(f"    {price:.4f}, // {name}\n" for name, price in zip(names, prices, strict=True))
     PRICES.write_text(
         "//! The cycles that one of each feature takes. Written by `bench/fit.py`.\n\n"
-        f"#[rustfmt::skip]\n#[allow(clippy::approx_constant)]\npub(super) const PRICES: [f64; {len(names)}] = [\n{rows}];\n"
+        "#[rustfmt::skip]\n#[allow(clippy::approx_constant)]\n"
+        f"pub(super) const PRICES: [f64; {len(names)}] = [\n{rows}];\n"
     )
 
 

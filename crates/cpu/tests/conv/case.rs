@@ -19,6 +19,12 @@ pub struct Case {
     pub activation: Option<Activation>,
 }
 
+/// The same seeds every time, unless `TILEWRIGHT_SEED` asks for others.
+pub fn seeds(count: usize) -> std::ops::Range<u64> {
+    let first = std::env::var("TILEWRIGHT_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap() << 20);
+    first..first + count as u64
+}
+
 pub fn noise(random: &mut Rng, sample: Sample) -> Sample {
     sample.filled(std::iter::repeat_with(|| Scalar::Float(2.0 * random.f64() - 1.0)))
 }

@@ -8,7 +8,7 @@ use tilewright_cpu::Options;
 use tilewright_cpu::conv::{Algorithm, Constraints, ConvPlan, Family, InputStaging, Lanes, Order, WeightStaging};
 use tilewright_vector::Supported;
 
-use crate::case::{Case, layer};
+use crate::case::{Case, layer, seeds};
 use crate::samples::{ROUNDS, options};
 
 pub const LANES: [Lanes; 6] =
@@ -79,7 +79,7 @@ pub fn random_plan(random: &mut Rng, case: &Case) -> ConvPlan {
 #[test]
 fn random_jobs_under_random_constraints() {
     let mut seen = BTreeSet::new();
-    for seed in 0..2 * ROUNDS as u64 {
+    for seed in seeds(2 * ROUNDS) {
         let random = &mut Rng::with_seed(seed);
         let case = Case::random(random);
         let expected = case.expected();

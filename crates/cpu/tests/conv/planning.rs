@@ -5,7 +5,7 @@ use tilewright_core::{ConvParams, DType, Error, Layout, MemoryOrder, Pass};
 use tilewright_cpu::conv::{Constraints, ConvJob, ConvPlan, Lanes};
 use tilewright_cpu::{Machine, Options};
 
-use crate::case::{Case, layer};
+use crate::case::{Case, layer, seeds};
 use crate::methods::{random_plan, toom_cook};
 use crate::samples::{ROUNDS, options};
 
@@ -16,7 +16,7 @@ fn job(params: ConvParams, pass: Pass) -> ConvJob {
 
 #[test]
 fn a_plans_constraints_give_it_again() {
-    for seed in 0..ROUNDS as u64 / 2 {
+    for seed in seeds(ROUNDS / 2) {
         let random = &mut Rng::with_seed(seed);
         let (case, options) = (Case::random(random), options(random));
         let plan = case.plan(&options).unwrap();
@@ -31,7 +31,7 @@ fn a_plans_constraints_give_it_again() {
 #[test]
 fn a_refused_memory_limit_names_the_least_that_does() {
     let mut refusals = 0;
-    for seed in 0..ROUNDS as u64 / 3 {
+    for seed in seeds(ROUNDS / 3) {
         let random = &mut Rng::with_seed(seed);
         let (case, options) = (Case::random(random), options(random));
         let within = |limit: u64| case.plan(&Options { memory_limit: Some(limit), ..options.clone() });
@@ -85,12 +85,17 @@ fn plans_for_64_cores_keep_them_all_busy() {
     ] {
         for pass in Pass::ALL {
             let job = job(params.clone(), pass);
-            let plan = |threads: usize| {
-                ConvPlan::new(&job, &machine, &Options { threads: Some(threads), ..Options::default() }).unwrap()
+            let plan = |plan_constraints| {
+                ConvPlan::new(&job, &machine, &Options { plan_constraints, ..Options::default() }).unwrap()
             };
-            let (one, all) = (plan(1), plan(64));
+            // Cores share their memory, so only the rest can shrink in proportion.
+            let working = |plan: &ConvPlan| -> f64 {
+                plan.explain().terms.iter().filter(|term| term.name != "memory").map(|term| term.time).sum()
+            };
+            let all = plan(Constraints::default());
+            let one = plan(Constraints { workers: Some(1), ..all.constraints() });
             assert_eq!(all.constraints().workers, Some(64), "{}", all.explain());
-            assert!(one.seconds() / all.seconds() > 20.0, "{}{}", one.explain(), all.explain());
+            assert!(working(&one) / working(&all) > 48.0, "{}{}", one.explain(), all.explain());
         }
     }
 }

@@ -6,7 +6,7 @@ use tilewright_core::{ConvParams, MemoryOrder, Pass, Scalar};
 use tilewright_cpu::conv::{Constraints, ConvPlan, PackedWeights, Weights};
 use tilewright_cpu::{Machine, Options};
 
-use crate::case::{Case, error, layer, random_layer};
+use crate::case::{Case, error, layer, random_layer, seeds};
 use crate::methods::{fourier, random_plan, toom_cook};
 use crate::samples::{ROUNDS, Sample};
 
@@ -39,7 +39,7 @@ fn every_candidate_for_a_long_sum_is_accurate() {
 
 #[test]
 fn a_nan_or_an_infinity_reaches_only_the_results_that_use_it() {
-    for seed in 0..ROUNDS as u64 {
+    for seed in seeds(ROUNDS) {
         let random = &mut Rng::with_seed(seed);
         let (params, pass) = (random_layer(random), random.choice(Pass::ALL).unwrap());
         let mut case = Case::new(random, params, pass, LAST);
@@ -80,7 +80,7 @@ fn a_no_data_marker_leaves_other_results_right() {
 
 #[test]
 fn reproducible_results_are_the_same_on_any_threads_and_batch() {
-    for seed in 0..ROUNDS as u64 / 4 {
+    for seed in seeds(ROUNDS / 4) {
         let random = &mut Rng::with_seed(seed);
         let (params, pass) =
             (ConvParams { batch: random.usize(2..7), ..random_layer(random) }, random.choice(Pass::ALL).unwrap());

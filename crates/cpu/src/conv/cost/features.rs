@@ -114,6 +114,8 @@ features! {
         DistantRuns,
         /// Lines of weights, which in a network arrive from memory.
         ColdWeightLines,
+        /// Lines of a worker's scratch beyond twice its second cache, which push the caller's data out.
+        ScratchLines,
         /// Lines beyond the second cache, times the share of them that other threads move.
         SharedLines,
     ]

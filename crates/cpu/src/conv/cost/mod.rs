@@ -136,6 +136,8 @@ impl<'a> Model<'a> {
             partial: (self.floats[Y] as usize).min(MAX_FLOATS).next_multiple_of(16),
             parts,
         };
+        let own = scratch.each as f64 + scratch.weights as f64 / workers;
+        features[Feature::ScratchLines] = (own - self.machine.l2_bytes as f64 / 2.0).max(0.0) / 16.0;
         Some(Estimate { features, buffers, scratch, packed_floats, depth, error })
     }
 

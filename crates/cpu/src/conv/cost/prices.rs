@@ -2,72 +2,73 @@
 
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
-pub(super) const PRICES: [f64; 67] = [
-    0.6315, // TileCycles
-    0.2049, // TileLoads
-    0.1603, // UnalignedLoads
-    0.4788, // DotCycles
-    0.4651, // DotLoads
-    0.4543, // SlideCycles
-    0.5254, // SlideLoads
-    0.0675, // SlideEdgeLoads
-    1.7828, // Accumulators
+pub(super) const PRICES: [f64; 68] = [
+    0.6311, // TileCycles
+    0.2023, // TileLoads
+    0.1606, // UnalignedLoads
+    0.4747, // DotCycles
+    0.4618, // DotLoads
+    0.4496, // SlideCycles
+    0.5318, // SlideLoads
+    0.0597, // SlideEdgeLoads
+    1.7769, // Accumulators
     0.0000, // Tiles
-    1.8023, // TileSteps
-    2.6886, // DotSums
-    2.0553, // SlideRuns
-    2.1564, // SlideOutputs
-    90.0569, // SlideCalls
-    20.1965, // KernelCalls
-    4.2146, // ListEntries
-    417.7748, // Stretches
-    0.2657, // ToomCookOperations
-    0.7067, // FourierOperations
-    1.5730, // LongFourierOperations
-    0.9257, // TransformMoves
-    0.0299, // TransformEdgeMoves
-    0.6237, // TransformLines
-    31.9409, // TransformCalls
-    1233.8908, // Transforms
-    3.7897, // ScannedVectors
-    1.6703, // CopiedVectors
-    0.0653, // CopiedRows
-    2.8979, // TransposedVectors
-    1.3203, // CopiedScalars
-    3.1555, // ConvertedVectors
-    888.2147, // Copies
-    0.1600, // ColumnLines
-    0.2233, // RowLines
+    1.7834, // TileSteps
+    2.6985, // DotSums
+    2.0336, // SlideRuns
+    2.1356, // SlideOutputs
+    87.6238, // SlideCalls
+    19.8188, // KernelCalls
+    4.2092, // ListEntries
+    419.2611, // Stretches
+    0.2683, // ToomCookOperations
+    0.7092, // FourierOperations
+    1.5736, // LongFourierOperations
+    0.9345, // TransformMoves
+    0.0218, // TransformEdgeMoves
+    0.6383, // TransformLines
+    31.7759, // TransformCalls
+    1228.2996, // Transforms
+    3.7994, // ScannedVectors
+    1.6802, // CopiedVectors
+    0.0790, // CopiedRows
+    2.8988, // TransposedVectors
+    1.3135, // CopiedScalars
+    3.0948, // ConvertedVectors
+    864.3767, // Copies
+    0.1584, // ColumnLines
+    0.2249, // RowLines
     0.0000, // StridedLines
-    0.0645, // CrowdedLines
-    0.0232, // SlideLines
-    0.3640, // StagedLines
+    0.0494, // CrowdedLines
+    0.0263, // SlideLines
+    0.3438, // StagedLines
     0.0000, // CrowdedStagedLines
-    0.2337, // StreamedLines
-    0.4721, // PackedLines
-    0.8873, // FetchedLines
+    0.2588, // StreamedLines
+    0.4988, // PackedLines
+    0.9370, // FetchedLines
     0.0000, // StreamedResultLines
-    1.0711, // WrittenLines
+    1.0942, // WrittenLines
     0.0000, // StreamedRuns
     0.0000, // FetchedRuns
-    0.0732, // ScatteredLines
-    3.2050, // DistantScatteredLines
-    0.8446, // PrefetchedLines
-    7.6052, // PrefetchedRuns
-    252.2373, // Prefetches
-    1.0018, // SpilledLines
-    2.8526, // FarSpilledLines
-    2.0235, // CrossedLines
-    2.0516, // DistantLines
+    0.0798, // ScatteredLines
+    3.1930, // DistantScatteredLines
+    0.8647, // PrefetchedLines
+    7.7445, // PrefetchedRuns
+    216.1775, // Prefetches
+    0.9934, // SpilledLines
+    2.8723, // FarSpilledLines
+    1.9924, // CrossedLines
+    2.0303, // DistantLines
     0.3757, // StarvedCycles
-    0.1788, // StarvedPrefetchCycles
-    0.0862, // StarvedScatteredCycles
+    0.1817, // StarvedPrefetchCycles
+    0.0861, // StarvedScatteredCycles
     0.0000, // DistantRuns
     0.3000, // ColdWeightLines
-    0.7329, // SharedLines
-    0.0000, // Calls
-    1583.9933, // Blocks
-    430.3790, // Panels
-    1316.1456, // Dispatches
-    0.0000, // Workers
+    8.0000, // ScratchLines
+    0.7164, // SharedLines
+    300.0000, // Calls
+    1424.7718, // Blocks
+    424.1655, // Panels
+    2000.0000, // Dispatches
+    400.0000, // Workers
 ];

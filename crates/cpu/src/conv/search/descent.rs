@@ -128,13 +128,10 @@ impl<'a> Method<'a> {
     pub fn point(&self, mut choice: Choice) -> Option<Point> {
         let (rules, problem) = (self.rules, self.model.problem);
         let channels = choice.blocks[OUT_CHANNELS];
-        let unit = self.unit(&choice, OUT_CHANNELS, channels);
-        if self.lanes == Lanes::OutChannels
-            && channels > unit
-            && channels < self.sizes[OUT_CHANNELS]
-            && unit > self.units[OUT_CHANNELS]
-        {
-            choice.blocks[OUT_CHANNELS] = channels.next_multiple_of(unit).min(self.sizes[OUT_CHANNELS]);
+        // Packed weights are found by panel, so a block must start on one.
+        if channels < self.sizes[OUT_CHANNELS] {
+            choice.blocks[OUT_CHANNELS] =
+                channels.next_multiple_of(self.scheme.panel(&choice)).min(self.sizes[OUT_CHANNELS]);
             if rules.constraints.blocks.is_some() && choice.blocks[OUT_CHANNELS] != channels {
                 return None;
             }
