@@ -19,6 +19,8 @@ pub enum Objective {
     Time,
     /// The smallest plan.
     Memory,
+    /// The same with no regard for time, which spares the search among plans of one size.
+    MemoryAlone,
 }
 
 /// What is wanted of a search.
@@ -107,6 +109,7 @@ impl Goal {
         match self.objective {
             Objective::Time => (cost.time, cost.bytes as f64),
             Objective::Memory => (cost.bytes as f64, cost.time),
+            Objective::MemoryAlone => (cost.bytes as f64, 0.0),
         }
     }
 }
@@ -120,7 +123,7 @@ pub fn search<S: Space>(space: &S, goal: Goal) -> Result<Vec<Ranked<S::Choice>>>
     if !best.is_empty() {
         return Ok(best);
     }
-    match rank(space, Goal { objective: Objective::Memory, memory_limit: u64::MAX, keep: 1 }).first() {
+    match rank(space, Goal { objective: Objective::MemoryAlone, memory_limit: u64::MAX, keep: 1 }).first() {
         Some(smallest) => Err(Error::MemoryLimit { limit: goal.memory_limit, least: smallest.cost.bytes }),
         None => Err(Error::Unsatisfiable(space.obstacle())),
     }

@@ -3,6 +3,8 @@
 //! Each split's share is at least what the range's largest split gives. That alone is weak, as the splits cannot all be
 //! large at once: so each product of shares is also at least its whole divided by the tiles that are left for it.
 
+use smallvec::SmallVec;
+
 use super::{Estimate, Model};
 use crate::method::Work;
 use crate::{Partition, Split};
@@ -13,6 +15,49 @@ pub(crate) struct Ranges {
     pub least: Partition,
     pub most: Partition,
     pub tiles: u64,
+}
+
+impl Ranges {
+    /// The most tiles that any of the partitions uses. The least must fit.
+    pub fn most_tiles(&self) -> u64 {
+        let (mut fixed, mut open) = (1, SmallVec::<[[u64; 2]; 10]>::new());
+        for split in Split::parallel(self.least.rank()) {
+            match [self.least[split], self.most[split]] {
+                [least, most] if least == most => fixed *= least,
+                range => open.push(range),
+            }
+        }
+        open.sort_unstable_by_key(|[least, most]| most - least);
+        fixed * largest_product(&open, self.tiles / fixed, &mut PRODUCT_TRIES.clone())
+    }
+}
+
+/// Past this many tries, a product is taken to reach its limit; wide ranges nearly always do.
+const PRODUCT_TRIES: u32 = 64;
+
+/// What no product of one number from each range exceeds, among those within a limit; 0 if there are none.
+fn largest_product(ranges: &[[u64; 2]], limit: u64, tries: &mut u32) -> u64 {
+    let Some((&[least, most], rest)) = ranges.split_first() else { return limit.min(1) };
+    if rest.is_empty() {
+        return if least <= limit { most.min(limit) } else { 0 };
+    }
+    let mut largest = 0;
+    for factor in (least..=most.min(limit)).rev() {
+        *tries = tries.saturating_sub(1);
+        if *tries == 0 || largest == limit {
+            return limit;
+        }
+        if limit / factor * factor > largest {
+            largest = largest.max(factor * largest_product(rest, limit / factor, tries));
+        }
+    }
+    largest
+}
+
+/// The least that three numbers with this product add up to, if one of them is at least `largest`.
+fn least_sum(product: f64, largest: f64) -> u64 {
+    let largest = if largest.powi(3) >= product { largest.max(1.0) } else { product.cbrt() };
+    ((largest + 2.0 * (product / largest).sqrt()) * (1.0 - 1e-12)) as u64
 }
 
 /// What no partition in a range goes below.
@@ -126,12 +171,12 @@ impl Model<'_> {
             [Split::Groups, Split::In, Split::Out].map(|split| self.grains[split] as f64);
 
         // Elements over all iterations, and then in one.
+        let density = self.inputs_per_position(least, &work);
         let each = self.elements(&work).map(|elements| elements as f64);
         let all = [
             (groups * inputs * positions * out_serial).floor(scarcity)
                 * group_grain
-                * in_grain
-                * self.inputs_per_position(least, &work),
+                * in_grain * density,
             (groups * inputs * outputs * taps).floor(scarcity) * group_grain * in_grain * out_grain,
             (groups * outputs * positions * in_serial).floor(scarcity) * group_grain * out_grain,
         ];
@@ -143,13 +188,23 @@ impl Model<'_> {
         let mut fixed = Estimate { iterations: least.iterations(), ..Estimate::default() };
         fixed.bytes.conv =
             self.vertex_bytes(each[0] + each[1], partials, self.counts[Split::Groups].div_ceil(least[Split::Groups]));
+        // The three tensors are faces of one box of work, so they cannot all be small.
+        let volume = (groups * inputs * outputs * positions).floor(scarcity) * per_iteration * group_grain * in_grain * out_grain;
+        let partial_size = self.candidate().partial_type.size();
+        let per_output = partial_size as f64 * (self.candidate().partial_chans_per_group as f64 / out_grain).min(1.0);
+        let product = (volume * size as f64).powi(2) * (work.groups * work.taps()) as f64 * group_grain * density * per_output;
+        let largest = (each[0].max(each[1]) * size).max(partials * partial_size);
+        fixed.bytes.conv = fixed.bytes.conv.max(least_sum(product, largest as f64));
         let tiles = most.tiles().min(ranges.tiles);
         let serial = self.serial_splits(most);
         let is_one_loop = least.iterations() == most.iterations();
         self.add_rearrangement(&mut fixed, tiles, is_one_loop.then_some(serial), broadcast.then_some(each[0] * size));
         let depths = [least.depth(), most.depth().min(ranges.tiles / (least.tiles() / least.depth()))];
         if least.iterations() > 1 {
-            self.add_slicing(&mut fixed, partials.div_ceil(depths[1]), tiles, serial);
+            // However the sums are split, the finished outputs are shared among the tiles.
+            let kept = Split::parallel(least.rank()).filter(|split| !matches!(split, Split::In | Split::Kernel(_)));
+            let finished = self.partials(kept.map(|split| self.padded(split)).product()).div_ceil(tiles * most[Split::OutSerial]);
+            self.add_slicing(&mut fixed, partials.div_ceil(depths[1]).max(finished), tiles, serial);
         }
 
         let input_rate = self.input_rate(least[Split::Out], most[Split::Out]);

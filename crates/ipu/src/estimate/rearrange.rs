@@ -87,6 +87,18 @@ impl Rearrangements {
 }
 
 impl Model<'_> {
+    /// Whether any tensor is rearranged.
+    pub fn rearranges(&self) -> bool {
+        self.rearrangements.0.iter().any(|tensor| tensor.elements > 0)
+    }
+
+    /// The temporary bytes that no plan goes below. A rearranged tensor has two copies, but for an input that is sent
+    /// before a loop.
+    pub fn bytes_floor(&self) -> u64 {
+        let [input, weights, output] = self.rearranged(self.job.machine.tiles, None).map(|tensor| tensor.bytes);
+        input.max(2 * weights.max(output))
+    }
+
     /// The cost for the input, the weights and the output on `tiles` tiles. `serial` is the iterations over input and
     /// output channels, or `None` for a floor over all of them.
     pub(super) fn rearranged(&self, tiles: u64, serial: Option<[u64; 2]>) -> [Rearranged; 3] {
@@ -105,7 +117,7 @@ impl Model<'_> {
         });
         if job.options.experimental_conv_transforms_estimates
             && self.transformed.transform.extra_field_dims == 0
-            && tensors.iter().any(|tensor| tensor.elements > 0)
+            && self.rearranges()
         {
             let atoms = serial.map_or([8; 2], |serial| self.atoms(serial).map(|atom| atom * size));
             for (cost, atom) in costs.iter_mut().zip(atoms) {

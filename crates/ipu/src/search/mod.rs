@@ -50,7 +50,7 @@ pub(crate) trait Sink {
     /// Whether a plan that costs at least this could still be wanted.
     fn admits(&self, bound: Cost) -> bool;
 
-    /// Whether to look at plans with the first floor before those with the second.
+    /// Whether to look at the larger splits, which have the first floor, before the smaller ones.
     fn prefers(&self, first: Cost, second: Cost) -> bool {
         first.time < second.time
     }
@@ -67,7 +67,8 @@ impl Sink for Ranking<Choice> {
     fn prefers(&self, first: Cost, second: Cost) -> bool {
         match self.goal().objective {
             Objective::Time => first.time < second.time,
-            Objective::Memory => (first.bytes, first.time) < (second.bytes, second.time),
+            // Where the floors agree, the larger splits hold the smaller plans.
+            Objective::Memory | Objective::MemoryAlone => first.bytes <= second.bytes,
         }
     }
 
@@ -120,7 +121,12 @@ impl<'a> Search<'a> {
     }
 
     /// The passes of the best plans under a goal, best first.
-    pub fn best(&self, goal: Goal) -> Result<Vec<Vec<PassPlan>>> {
+    pub fn best(&self, mut goal: Goal) -> Result<Vec<Vec<PassPlan>>> {
+        if goal.objective == Objective::Memory && goal.keep == 1 {
+            // Otherwise ties would be broken at every size on the way down.
+            let smallest = tilewright_planner::search(self, Goal { objective: Objective::MemoryAlone, ..goal })?;
+            goal = Goal { objective: Objective::Time, memory_limit: smallest[0].cost.bytes, keep: 1 };
+        }
         Ok(tilewright_planner::search(self, goal)?.iter().map(|ranked| self.passes(&ranked.choice)).collect())
     }
 

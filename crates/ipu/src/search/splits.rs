@@ -31,7 +31,7 @@ impl Family<'_> {
         (ranges.least[Split::InSerial], ranges.least[Split::OutSerial]) = (1, 1);
         (ranges.most[Split::InSerial], ranges.most[Split::OutSerial]) = (1, 1);
         self.share_tiles(&mut ranges)?;
-        Some(Cost { bytes: 0, ..self.bound(&ranges, false, false) })
+        Some(Cost { bytes: self.model.bytes_floor(), ..self.bound(&ranges, false, false) })
     }
 
     pub(super) fn explore(&self, sink: &mut impl Sink) {
@@ -77,6 +77,10 @@ impl Family<'_> {
     fn node(&self, mut ranges: Ranges, broadcast: bool) -> Option<Node> {
         self.keep_to_counts(&mut ranges)?;
         self.share_tiles(&mut ranges)?;
+        if self.model.rearranges() {
+            // Rearrangement is spread over the tiles in use, so the last few of them can decide a search.
+            ranges.tiles = ranges.most_tiles();
+        }
         if let Some(next) = self.cut_between_shares(&ranges) {
             return Some(Node { cost: self.bound(&ranges, broadcast, false), ranges, next });
         }
