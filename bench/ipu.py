@@ -52,7 +52,10 @@ def simulation(target: str) -> None:
             x = rng.standard_normal((4, channels, side, side), np.float32)
             w = rng.standard_normal((channels, channels, 3, 3), np.float32)
             exact, params = tw.conv(x, w, padding=1), tw.ConvParams.from_shapes(x.shape, w.shape, padding=1)
-            y, layer = np.empty(exact.shape, "float32" if dtype == "float32" else "float16"), tw.Conv(params, target, **options)
+            y, layer = (
+                np.empty(exact.shape, "float32" if dtype == "float32" else "float16"),
+                tw.Conv(params, target, **options),
+            )
             job = {"target": target, "input_type": dtype, "layer": params, "options": options}
             simulating = seconds(functools.partial(layer.forward, out=y), tw.cast(x, dtype), tw.cast(w, dtype))
             error = np.linalg.norm(y - exact) / np.linalg.norm(exact)

@@ -1,9 +1,8 @@
 //! What memory buys: every plan that no other beats in both cycles and bytes.
 
-use tilewright_core::{Error, Pass as Gradient, Result};
-use tilewright_planner::Space;
+use tilewright_core::{Pass as Gradient, Result};
 
-use crate::plan::{totals, training_forms};
+use crate::plan::{totals, training_forms, unsatisfiable};
 use crate::search::{Brief, Search};
 use crate::{Job, Pass, PassPlan, Plan};
 
@@ -23,7 +22,7 @@ pub fn memory_curve(job: &Job) -> Result<Vec<CurvePoint>> {
     job.validate()?;
     let mut plans = if job.options.pass == Pass::FcTrainingFwd { training(job)? } else { frontier(job, false)? };
     if plans.is_empty() {
-        return Err(Error::Unsatisfiable(Search::new(job, Brief::default())?.obstacle()));
+        return Err(unsatisfiable(job)?);
     }
     plans.sort_by_key(|passes| (totals(passes).1, totals(passes).0));
     let mut curve: Vec<CurvePoint> = Vec::new();

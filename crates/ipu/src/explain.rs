@@ -135,8 +135,7 @@ impl Plan {
             return Vec::new();
         }
         let search = Search::new(job, Brief { joint: self.is_joint(), ..Brief::default() });
-        let ranked =
-            search.and_then(|search| search.best(Goal { keep: RUNNERS_UP + 1, ..job.goal() })).unwrap_or_default();
+        let ranked = search.map(|search| search.best(Goal { keep: RUNNERS_UP + 1, ..job.goal() })).unwrap_or_default();
         let rivals = ranked
             .into_iter()
             .filter(|passes| (passes[0].candidate, passes[0].transform()) != (own[0].candidate, own[0].transform()));

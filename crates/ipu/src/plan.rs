@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tilewright_core::conv::Rewrite;
 use tilewright_core::{Error, Pass as Gradient, Result};
-use tilewright_planner::Objective;
+use tilewright_planner::{Goal, Objective, Space};
 
 use crate::constraints::Extension;
 use crate::estimate::Origin;
@@ -41,14 +41,15 @@ impl Plan {
 
     fn search(job: &Job, rules: Rules) -> Result<Self> {
         job.validate()?;
-        let joint = match job.options.pass {
-            Pass::FcTrainingFwd => return Ok(Self::from_passes(job, training(job, rules)?)),
-            _ => forward_of(job).and_then(|forward| training(&forward, rules).ok()),
-        };
-        match joint.filter(|passes| passes[0].origin == Origin::JointForward) {
-            Some(passes) => Ok(Self::from_passes(job, passes)),
-            None => Ok(Self::from_passes(job, best(job, Brief { rules, ..Brief::default() })?)),
+        let goal = job.goal();
+        if let Some(passes) = passes(job, goal, rules)? {
+            return Ok(Self::from_passes(job, passes));
         }
+        let smallest = passes(job, Goal { objective: Objective::MemoryAlone, memory_limit: u64::MAX, keep: 1 }, rules)?;
+        Err(match smallest {
+            Some(passes) => Error::MemoryLimit { limit: goal.memory_limit, least: totals(&passes).1 },
+            None => unsatisfiable(job)?,
+        })
     }
 
     /// The job that this plan does.
@@ -163,8 +164,34 @@ pub(crate) fn totals(passes: &[PassPlan]) -> (u64, u64) {
     estimates.fold((0, 0), |(cycles, bytes), estimate| (cycles + estimate.cycles(), bytes.max(estimate.temp_bytes())))
 }
 
-pub(crate) fn best(job: &Job, brief: Brief) -> Result<Vec<PassPlan>> {
-    Ok(Search::new(job, brief)?.best(job.goal())?.swap_remove(0))
+/// The best plan of one search, if any meets the goal.
+pub(crate) fn best(job: &Job, goal: Goal, brief: Brief) -> Result<Option<Vec<PassPlan>>> {
+    Ok(Search::new(job, brief)?.best(goal).pop())
+}
+
+/// The job's own pass, or the three that it is planned with.
+fn passes(job: &Job, goal: Goal, rules: Rules) -> Result<Option<Vec<PassPlan>>> {
+    if job.options.pass == Pass::FcTrainingFwd {
+        return training(job, goal, rules);
+    }
+    let joint = forward_of(job)
+        .and_then(|forward| training(&forward, goal, rules).ok()?)
+        .filter(|passes| passes[0].origin == Origin::JointForward);
+    if joint.is_some() && goal.objective == Objective::Time {
+        return Ok(joint);
+    }
+    let alone = best(job, goal, Brief { rules, ..Brief::default() })?;
+    Ok([joint, alone].into_iter().flatten().min_by_key(|passes| totals(passes).1))
+}
+
+/// Why a job has no plan at any memory limit.
+pub(crate) fn unsatisfiable(job: &Job) -> Result<Error> {
+    let (may_join, may_separate) = training_forms(job);
+    let joint = job.options.pass == Pass::FcTrainingFwd && !may_separate;
+    Ok(Error::Unsatisfiable(match joint && !may_join {
+        true => "a joint plan needs a matrix product with equal input and output types".into(),
+        false => Search::new(job, Brief { joint, ..Brief::default() })?.obstacle(),
+    }))
 }
 
 /// Whether a forward job may have a joint plan, and whether it may have three separate ones.
@@ -188,37 +215,21 @@ fn forward_of(job: &Job) -> Option<Job> {
 }
 
 /// The three passes of a fully connected layer: joint, unless separate plans are better.
-fn training(job: &Job, rules: Rules) -> Result<Vec<PassPlan>> {
+fn training(job: &Job, goal: Goal, rules: Rules) -> Result<Option<Vec<PassPlan>>> {
     let (may_join, may_separate) = training_forms(job);
-    let not_joint =
-        || Error::Unsatisfiable("a joint plan needs a matrix product with equal input and output types".into());
-    let joint = if may_join { best(job, Brief { rules, joint: true, ..Brief::default() }) } else { Err(not_joint()) };
-    if !may_separate {
-        return joint;
-    }
-    match (joint, separate(job, rules)) {
-        (Ok(joint), Ok(separate)) => {
-            let key =
-                |(cycles, bytes)| if job.goal().objective == Objective::Time { (cycles, 0) } else { (bytes, cycles) };
-            Ok(if key(totals(&separate)) < key(totals(&joint)) { separate } else { joint })
-        }
-        (Err(Error::MemoryLimit { least: joint, .. }), Err(Error::MemoryLimit { limit, least })) => {
-            Err(Error::MemoryLimit { limit, least: least.min(joint) })
-        }
-        (Err(error @ Error::MemoryLimit { .. }), Err(_)) => Err(error),
-        (joint, separate) => joint.or(separate),
-    }
+    let joint = if may_join { best(job, goal, Brief { rules, joint: true, ..Brief::default() })? } else { None };
+    let separate = if may_separate { separate(job, goal, rules)? } else { None };
+    let key = |(cycles, bytes)| if goal.objective == Objective::Time { (cycles, 0) } else { (bytes, cycles) };
+    Ok([joint, separate].into_iter().flatten().min_by_key(|passes| key(totals(passes))))
 }
 
-fn separate(job: &Job, rules: Rules) -> Result<Vec<PassPlan>> {
-    let (mut passes, mut shortfall) = (Vec::new(), None);
+fn separate(job: &Job, goal: Goal, rules: Rules) -> Result<Option<Vec<PassPlan>>> {
+    let mut passes = Vec::new();
     for pass in Gradient::ALL {
         let job = job.for_pass(pass);
         job.validate()?;
-        match best(&job, Brief { rules, ..Brief::default() }) {
-            Err(Error::MemoryLimit { limit, least }) => shortfall = shortfall.max(Some((limit, least))),
-            result => passes.extend(result?),
-        }
+        let Some(plan) = best(&job, goal, Brief { rules, ..Brief::default() })? else { return Ok(None) };
+        passes.extend(plan);
     }
-    shortfall.map_or(Ok(passes), |(limit, least)| Err(Error::MemoryLimit { limit, least }))
+    Ok(Some(passes))
 }

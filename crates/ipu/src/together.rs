@@ -81,7 +81,7 @@ fn tiles_taken(job: &Job, pass: &PassPlan) -> u64 {
 
 fn on_tiles(job: &Job, tiles: u64, brief: Brief) -> Option<PassPlan> {
     let job = Job { machine: job.machine.clone().with_tiles(tiles).ok()?, ..job.clone() };
-    best(&job, brief).ok()?.pop()
+    best(&job, job.goal(), brief).ok()??.pop()
 }
 
 fn side_by_side(jobs: &[Job]) -> Option<Vec<PassPlan>> {

@@ -8,4 +8,4 @@ mod search;
 
 pub use cache::PlanCache;
 pub use explain::{Explanation, RunnerUp, Term, Unit};
-pub use search::{Cost, Goal, Objective, Ranked, Ranking, Space, search};
+pub use search::{Cost, Goal, Objective, Ranked, Ranking, Space, rank, search};

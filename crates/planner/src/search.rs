@@ -129,7 +129,8 @@ pub fn search<S: Space>(space: &S, goal: Goal) -> Result<Vec<Ranked<S::Choice>>>
     }
 }
 
-fn rank<S: Space>(space: &S, goal: Goal) -> Vec<Ranked<S::Choice>> {
+/// The same without looking for a cause if there are no plans. The goal must keep at least one.
+pub fn rank<S: Space>(space: &S, goal: Goal) -> Vec<Ranked<S::Choice>> {
     let families = space.families();
     // The most promising go first, so that they rule out the rest.
     let mut order: Vec<usize> = (0..families.len()).collect();

@@ -174,9 +174,7 @@ impl Model<'_> {
         let density = self.inputs_per_position(least, &work);
         let each = self.elements(&work).map(|elements| elements as f64);
         let all = [
-            (groups * inputs * positions * out_serial).floor(scarcity)
-                * group_grain
-                * in_grain * density,
+            (groups * inputs * positions * out_serial).floor(scarcity) * group_grain * in_grain * density,
             (groups * inputs * outputs * taps).floor(scarcity) * group_grain * in_grain * out_grain,
             (groups * outputs * positions * in_serial).floor(scarcity) * group_grain * out_grain,
         ];
@@ -189,10 +187,15 @@ impl Model<'_> {
         fixed.bytes.conv =
             self.vertex_bytes(each[0] + each[1], partials, self.counts[Split::Groups].div_ceil(least[Split::Groups]));
         // The three tensors are faces of one box of work, so they cannot all be small.
-        let volume = (groups * inputs * outputs * positions).floor(scarcity) * per_iteration * group_grain * in_grain * out_grain;
+        let volume = (groups * inputs * outputs * positions).floor(scarcity)
+            * per_iteration
+            * group_grain
+            * in_grain
+            * out_grain;
         let partial_size = self.candidate().partial_type.size();
         let per_output = partial_size as f64 * (self.candidate().partial_chans_per_group as f64 / out_grain).min(1.0);
-        let product = (volume * size as f64).powi(2) * (work.groups * work.taps()) as f64 * group_grain * density * per_output;
+        let product =
+            (volume * size as f64).powi(2) * (work.groups * work.taps()) as f64 * group_grain * density * per_output;
         let largest = (each[0].max(each[1]) * size).max(partials * partial_size);
         fixed.bytes.conv = fixed.bytes.conv.max(least_sum(product, largest as f64));
         let tiles = most.tiles().min(ranges.tiles);
@@ -203,7 +206,8 @@ impl Model<'_> {
         if least.iterations() > 1 {
             // However the sums are split, the finished outputs are shared among the tiles.
             let kept = Split::parallel(least.rank()).filter(|split| !matches!(split, Split::In | Split::Kernel(_)));
-            let finished = self.partials(kept.map(|split| self.padded(split)).product()).div_ceil(tiles * most[Split::OutSerial]);
+            let finished =
+                self.partials(kept.map(|split| self.padded(split)).product()).div_ceil(tiles * most[Split::OutSerial]);
             self.add_slicing(&mut fixed, partials.div_ceil(depths[1]).max(finished), tiles, serial);
         }
 

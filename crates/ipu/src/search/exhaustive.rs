@@ -96,7 +96,7 @@ fn the_fastest_plan_the_smallest_and_the_curve_are_those_of_an_exhaustive_search
             "seed {seed}: {job:?}"
         );
 
-        let best = |job: &Job| totals(&Search::new(job, brief).unwrap().best(job.goal()).unwrap()[0]);
+        let best = |job: &Job| totals(&Search::new(job, brief).unwrap().best(job.goal())[0]);
         job.options.available_memory_proportion = Proportion(0.0);
         assert_eq!(best(&job), curve[0], "seed {seed}");
         for point in [curve[curve.len() / 2], curve[curve.len() - 1]] {

@@ -9,7 +9,7 @@ use family::Family;
 pub(crate) use family::renamed;
 
 use tilewright_core::Result;
-use tilewright_planner::{Cost, Goal, Objective, Ranking, Space};
+use tilewright_planner::{Cost, Goal, Objective, Ranking, Space, rank};
 
 use crate::candidate::Request;
 use crate::estimate::{Model, Origin, Phases};
@@ -120,14 +120,17 @@ impl<'a> Search<'a> {
         Ok(Self { job, brief, transforms, variants })
     }
 
-    /// The passes of the best plans under a goal, best first.
-    pub fn best(&self, mut goal: Goal) -> Result<Vec<Vec<PassPlan>>> {
-        if goal.objective == Objective::Memory && goal.keep == 1 {
+    /// The passes of the best plans under a goal, best first; none if no plan meets it.
+    pub fn best(&self, mut goal: Goal) -> Vec<Vec<PassPlan>> {
+        if goal.objective == Objective::Memory {
             // Otherwise ties would be broken at every size on the way down.
-            let smallest = tilewright_planner::search(self, Goal { objective: Objective::MemoryAlone, ..goal })?;
+            let smallest = rank(self, Goal { objective: Objective::MemoryAlone, ..goal });
+            if goal.keep > 1 || smallest.is_empty() {
+                return smallest.iter().map(|ranked| self.passes(&ranked.choice)).collect();
+            }
             goal = Goal { objective: Objective::Time, memory_limit: smallest[0].cost.bytes, keep: 1 };
         }
-        Ok(tilewright_planner::search(self, goal)?.iter().map(|ranked| self.passes(&ranked.choice)).collect())
+        rank(self, goal).iter().map(|ranked| self.passes(&ranked.choice)).collect()
     }
 
     /// The passes of every plan that no other beats in both cycles and bytes, smallest first.

@@ -237,7 +237,7 @@ impl Space for Plans<'_> {
     fn explore(&self, family: &Family, ranking: &mut Ranking<Self::Choice>) {
         let Some(method) = self.method(family) else { return };
         let point = match ranking.goal().objective {
-            Objective::Memory => method.smallest(),
+            Objective::Memory | Objective::MemoryAlone => method.smallest(),
             Objective::Time => {
                 let improved = |start: Point| method.improve(start, |cost| ranking.admits(cost));
                 let usual = family.start.clone().or_else(|| method.start()).map(improved);
