@@ -1,7 +1,7 @@
 //! Moving `f32` vectors to and from memory in each float format.
 
 use tilewright_core::{FloatEncoding, Format};
-use tilewright_vector::Vector;
+use tilewright_vector::{Vector, prefetch};
 
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
@@ -200,6 +200,14 @@ impl Codec for Quarter {
             bits(x, unsigned_up_to).if_bits_less(magnitude, code.or(x.shift_right(24).and(bits(x, 0x80))), code);
         // SAFETY: the caller vouches for the elements.
         unsafe { x.if_nan(bits(x, nan), signed).store_u8(to, count) }
+    }
+}
+
+/// Asks for the cache lines of `len` elements. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch_run<T>(start: *const T, len: usize) {
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        prefetch(start.wrapping_byte_add(64 * line));
     }
 }
 

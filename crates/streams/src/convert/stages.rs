@@ -1,11 +1,13 @@
 //! The kernels that casts are made of.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use tilewright_core::{Bool, DType, Format, Noise, sticky_f64};
 use tilewright_vector::{Kernel, Supported, Vector};
 
-use crate::codec::{Brain, Codec, Constants, Half, Quarter, Single, for_each_vector};
+use crate::codec::{Brain, Codec, Constants, Half, Quarter, Single, for_each_vector, prefetch_run};
 
 pub(super) type Stage = unsafe fn(&Run);
 
@@ -28,6 +30,23 @@ pub(super) struct Settings {
     pub noise: Noise,
 }
 
+/// A long run goes in strides of this many elements, each of which asks for both tensors' memory [`AHEAD`] elements on.
+/// The processor's own prefetching leaves a tenth of L3's bandwidth unused.
+const STRIDE: usize = 64;
+const AHEAD: usize = 320;
+
+/// How much of a run goes in strides: no more than keeps what they ask for within it.
+#[inline(always)]
+fn strided_len(len: usize) -> usize {
+    len.saturating_sub(AHEAD) / STRIDE * STRIDE
+}
+
+#[inline(always)]
+fn ask_ahead<From, To>(from: *const From, to: *mut To, at: usize) {
+    prefetch_run(from.wrapping_add(at + AHEAD), STRIDE);
+    prefetch_run(to.wrapping_add(at + AHEAD), STRIDE);
+}
+
 /// Between two float formats that fit in `f32`.
 struct Floats<From, To>(PhantomData<(From, To)>);
 
@@ -41,7 +60,16 @@ impl<From: Codec, To: Codec> Kernel for Floats<From, To> {
         // SAFETY: the caller vouches for the run, and `at` and `count` stay within it.
         unsafe {
             let Settings { source, target, .. } = *run.settings;
-            for_each_vector!(V, run.len, |at, count| {
+            let done = strided_len(run.len);
+            for start in (0..done).step_by(STRIDE) {
+                ask_ahead(from, to, start);
+                for vector in 0..STRIDE / V::LANES {
+                    let at = start + vector * V::LANES;
+                    To::store(From::load::<V>(from.add(at), V::LANES, &source), to.add(at), V::LANES, &target)
+                }
+            }
+            let (from, to) = (from.add(done), to.add(done));
+            for_each_vector!(V, run.len - done, |at, count| {
                 To::store(From::load::<V>(from.add(at), count, &source), to.add(at), count, &target)
             });
         }
@@ -74,17 +102,29 @@ macro_rules! element_kernels {
             type Output = ();
 
             #[inline(always)]
-            #[allow(clippy::unnecessary_cast)]
             unsafe fn run<V: Vector>(&Run { from, to, len, indices: [first, step], settings }: &Run) {
-                // SAFETY: the caller vouches for the settings.
-                let $settings = unsafe { Resolved::new(&*settings) };
-                for at in 0..len {
-                    let $index = first.wrapping_add(step.wrapping_mul(at as u64));
-                    // SAFETY: the caller vouches for the run.
-                    let $x = unsafe { from.cast::<$from>().add(at).read() };
-                    let value: $to = $body;
-                    // SAFETY: as above.
-                    unsafe { to.cast::<$to>().add(at).write(value) }
+                #[inline(always)]
+                #[allow(clippy::unnecessary_cast)]
+                fn each(from: &[$from], to: &mut [MaybeUninit<$to>], [first, step]: [u64; 2], $settings: &Resolved) {
+                    for at in 0..from.len().min(to.len()) {
+                        let ($x, $index) = (from[at], first.wrapping_add(step.wrapping_mul(at as u64)));
+                        to[at].write($body);
+                    }
+                }
+
+                let (from, to) = (from.cast::<$from>(), to.cast::<MaybeUninit<$to>>());
+                let indices = |at: usize| [first.wrapping_add(step.wrapping_mul(at as u64)), step];
+                // Pairs of the widest elements are seldom a whole cast, and a second loop for them is only more code.
+                let done = if size_of::<$from>().min(size_of::<$to>()) < 8 { strided_len(len) } else { 0 };
+                // SAFETY: the caller vouches for the settings and for the runs, which the strides and the rest make up.
+                unsafe {
+                    let settings = &Resolved::new(&*settings);
+                    for at in (0..done).step_by(STRIDE) {
+                        ask_ahead(from, to, at);
+                        each(from_raw_parts(from.add(at), STRIDE), from_raw_parts_mut(to.add(at), STRIDE), indices(at), settings);
+                    }
+                    let (at, rest) = (done, len - done);
+                    each(from_raw_parts(from.add(at), rest), from_raw_parts_mut(to.add(at), rest), indices(at), settings);
                 }
             }
         }
@@ -144,17 +184,15 @@ element_kernels! {
 /// `x as $integer`, written so that it vectorises.
 macro_rules! truncate {
     ($x:ident: $float:ty => $integer:ty) => {{
-        let (low, high) = ($x <= <$integer>::MIN as $float, $x >= <$integer>::MAX as $float);
-        let inside = if low | high | $x.is_nan() { 0.0 } else { $x };
+        let (least, most) = (<$integer>::MIN as $float, <$integer>::MAX as $float);
+        // A wide integer's greatest value is no float, so `most` is one more.
+        let exact = <$integer>::BITS <= <$float>::MANTISSA_DIGITS;
+        let highest = if exact { most } else { most.next_down() };
+        let raised = if $x > least { $x } else { least };
+        let inside = if raised < highest { raised } else { highest };
         // SAFETY: `inside` lies within the integer's range.
-        let whole: $integer = unsafe { inside.to_int_unchecked() };
-        if high {
-            <$integer>::MAX
-        } else if low {
-            <$integer>::MIN
-        } else {
-            whole
-        }
+        let whole: $integer = unsafe { if $x.is_nan() { 0.0 } else { inside }.to_int_unchecked() };
+        if !exact && $x >= most { <$integer>::MAX } else { whole }
     }};
 }
 

@@ -4,16 +4,18 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use tilewright_core::{DType, ReduceOp};
-use tilewright_vector::{Kernel, MAX_LANES, Supported, Vector};
+use tilewright_vector::{Kernel, MAX_LANES, Supported, Vector, prefetch};
 
 use super::folds::{self, Fold, State};
 use super::{Kernels, MOST_OUTPUTS, Matrix};
-use crate::codec::{Brain, Codec, Constants, Half, Single, for_each_vector};
+use crate::codec::{Brain, Codec, Constants, Half, Single, for_each_vector, prefetch_run};
 
 /// Inputs that are taken in at once.
 const GROUP: usize = 8;
 /// Rows of fewer bytes than this are swept top to bottom, with the state in registers.
 const NARROW_BYTES: usize = 256;
+/// How far ahead of its loads a sweep along a row asks for memory, in bytes.
+const AHEAD: isize = 2048;
 
 pub(super) fn kernels(isa: Supported, source: DType, op: ReduceOp) -> Kernels {
     fn of<F: Fold>(isa: Supported, source: DType) -> Kernels {
@@ -41,16 +43,20 @@ unsafe fn start<V: Vector, F: Fold>() -> State<V> {
     unsafe { [V::splat(F::IDENTITY), V::splat(0.0)] }
 }
 
-/// Takes in `steps` vectors of `count` elements each, `stride` apart.
+/// Takes in `steps` vectors of `count` elements each, `stride` apart. Adjacent vectors may ask for memory `ahead`.
 #[inline(always)]
 unsafe fn sweep<V: Vector, C: Codec, F: Fold>(
     mut state: State<V>,
     mut from: *const C::Item,
     [steps, count]: [usize; 2],
     stride: isize,
+    ahead: Option<isize>,
 ) -> State<V> {
     let constants = Constants::default();
     for _ in 0..steps / GROUP {
+        if let Some(ahead) = ahead {
+            prefetch_run(from.wrapping_byte_offset(ahead), GROUP * V::LANES);
+        }
         let mut inputs = [state[0]; GROUP];
         for input in &mut inputs {
             // SAFETY: the caller vouches for each vector.
@@ -60,6 +66,9 @@ unsafe fn sweep<V: Vector, C: Codec, F: Fold>(
         state = F::absorb(state, inputs);
     }
     for _ in 0..steps % GROUP {
+        if let Some(ahead) = ahead {
+            prefetch(from.wrapping_byte_offset(ahead));
+        }
         // SAFETY: as above.
         state = F::absorb(state, [unsafe { C::load(from, count, &constants) }]);
         from = from.wrapping_offset(stride);
@@ -86,7 +95,7 @@ impl<C: Codec, F: Fold> Kernel for Along<C, F> {
                 let count = V::LANES.min(rows - first);
                 for (row, state) in (first..).zip(&mut states[..count]) {
                     let row = from.cast::<C::Item>().offset(row as isize * stride);
-                    let mut folded = sweep::<V, C, F>(empty, row, [whole, V::LANES], V::LANES as isize);
+                    let mut folded = sweep::<V, C, F>(empty, row, [whole, V::LANES], V::LANES as isize, Some(AHEAD));
                     if rest > 0 {
                         let tail = C::load(row.add(columns - rest), rest, &Constants::default());
                         folded = F::absorb(folded, [lanes.if_less(lanes.filled(rest as f32), tail, empty[0])]);
@@ -184,12 +193,16 @@ impl<C: Codec, F: Fold> Kernel for Across<C, F> {
             // `MOST_OUTPUTS` columns, and a band reads only the state that the one before it saved.
             unsafe {
                 let from = from.cast::<C::Item>().offset(top as isize * stride);
+                if top > 0 && top + height < rows {
+                    middle_band::<V, C, F>(from, columns, stride, saved);
+                    continue;
+                }
                 for_each_vector!(V, columns, |at, count| {
                     let (mut state, places) = (start::<V, F>(), [saved.add(at), saved.add(MOST_OUTPUTS + at)]);
                     for part in (0..F::PARTS).filter(|_| top > 0) {
                         state[part] = V::load(places[part]);
                     }
-                    state = sweep::<V, C, F>(state, from.add(at), [height, count], stride);
+                    state = sweep::<V, C, F>(state, from.add(at), [height, count], stride, None);
                     if top + height == rows {
                         Single::write(F::finish(state), to.cast::<f32>().add(at), count);
                     } else {
@@ -200,5 +213,36 @@ impl<C: Codec, F: Fold> Kernel for Across<C, F> {
                 });
             }
         }
+    }
+}
+
+/// Takes [`GROUP`] rows into the saved states. Meanwhile it asks for the next band in the order of its addresses, which
+/// memory serves faster than the several streams that the loads make.
+#[inline(always)]
+#[expect(unused_assignments, reason = "the last vector moves the place on too")]
+unsafe fn middle_band<V: Vector, C: Codec, F: Fold>(
+    from: *const C::Item,
+    columns: usize,
+    stride: isize,
+    saved: *mut f32,
+) {
+    let (mut next_row, mut asked) = (from.wrapping_offset(GROUP as isize * stride), 0);
+    // SAFETY: the caller vouches for the instructions, the rows and the states.
+    unsafe {
+        for_each_vector!(V, columns, |at, count| {
+            if asked >= columns {
+                (next_row, asked) = (next_row.wrapping_offset(stride), 0);
+            }
+            prefetch_run(next_row.wrapping_add(asked), GROUP * V::LANES);
+            asked += GROUP * V::LANES;
+            let (mut state, places) = (start::<V, F>(), [saved.add(at), saved.add(MOST_OUTPUTS + at)]);
+            for part in 0..F::PARTS {
+                state[part] = V::load(places[part]);
+            }
+            state = sweep::<V, C, F>(state, from.add(at), [GROUP, count], stride, None);
+            for part in 0..F::PARTS {
+                state[part].store(places[part]);
+            }
+        });
     }
 }
