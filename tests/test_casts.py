@@ -51,6 +51,18 @@ def test_results_keep_the_order_of_axes_and_out_has_any_strides():
     assert tw.cast(np.array(2.5), "int8").shape == () and tw.cast(np.zeros((0, 3)), F143).shape == (0, 3)
 
 
+def test_short_arrays_are_cast_and_checked_as_long_ones_are():
+    a = randn(3, 11)
+    for to in NARROW:
+        assert_same_bits(tw.cast(a, to, out=np.empty(a.shape, to)), a.astype(to))
+        assert_same_bits(tw.cast(a, out=np.empty(a.shape, to, order="F")), a.astype(to))
+    frozen = np.empty(a.shape)
+    frozen.flags.writeable = False
+    for out, message in [(np.empty((11, 3)), "out has shape"), (frozen, "read-only")]:
+        with pytest.raises(ValueError, match=message):
+            tw.cast(a, out=out)
+
+
 def test_saturation_and_stochastic_rounding():
     assert tw.cast(np.array([300, -1]), np.uint8).tolist() == [44, 255]
     assert tw.cast(np.array([300, -1]), np.uint8, saturate=True).tolist() == [255, 0]

@@ -2,15 +2,19 @@
 
 use std::sync::OnceLock;
 
-use tilewright_core::{Cast, CastAccuracy, Format, Layout, Result, Rounding, Tolerance, View, ViewMut, ensure};
+use tilewright_core::{Cast, CastAccuracy, DType, Format, Layout, Result, Rounding, Tolerance, View, ViewMut, ensure};
+use tilewright_kernels::{Loop, Nest, SharedPlace, copy};
 use tilewright_streams::survey::{self, Survey};
 use tilewright_streams::{Base, Converter, TILE, Walk};
+use tilewright_vector::Supported;
 
 use crate::crew::Crew;
 use crate::{Machine, Options};
 
 /// Elements that threads never split, so that they share few cache lines.
 const GRAIN: usize = 1024;
+/// Steps of an axis that a transposing copy never splits: a cache line of `f32`.
+const BAND: usize = 16;
 /// A survey has at most this many parts whatever the thread count, so its sums are always the same.
 const SURVEY_PARTS: usize = 64;
 
@@ -37,6 +41,8 @@ pub fn cast(input: &View, out: &mut ViewMut, cast: &Cast, options: &Options) -> 
             // SAFETY: both tensors are runs of `len` elements, and each task has a stretch of its own.
             unsafe { converter.run_from_index(from, to, end - start, start as u64, streaming) }
         });
+    } else if converter.is_copy() && input.dtype() == DType::F32 && crosses(layout, out.layout()) {
+        transpose(input, out, crew);
     } else {
         let strides = [out.layout().strides(), layout.strides(), indices.as_ref().map_or(&[], Layout::strides)];
         let walk = Walk::new(layout.shape(), &strides[..2 + usize::from(indices.is_some())], TILE);
@@ -46,6 +52,48 @@ pub fn cast(input: &View, out: &mut ViewMut, cast: &Cast, options: &Options) -> 
         });
     }
     Ok(())
+}
+
+/// Casts adjacent elements to nearest on this thread, without the tens of nanoseconds that views cost.
+#[inline]
+pub fn cast_bytes(input: &[u8], from: DType, out: &mut [u8], to: DType) -> Result<()> {
+    let [input_shift, out_shift] = [from, to].map(|dtype| dtype.size().trailing_zeros());
+    let len = input.len() >> input_shift;
+    let aligned =
+        input.as_ptr().addr().trailing_zeros() >= input_shift && out.as_ptr().addr().trailing_zeros() >= out_shift;
+    ensure!(
+        (input.len(), out.len()) == (len << input_shift, len << out_shift) && (aligned || len == 0),
+        "{} bytes of {from} and {} bytes of {to} are not the same number of aligned elements",
+        input.len(),
+        out.len()
+    );
+    let isa = Machine::host().isa.supported().unwrap_or_else(Supported::best);
+    Converter::new(isa, from, to, &Cast::default()).convert(input, out);
+    Ok(())
+}
+
+/// Whether two layouts are contiguous along different axes, neither so short that a plain gather is quicker.
+fn crosses(a: &Layout, b: &Layout) -> bool {
+    let contiguous = |layout: &Layout| layout.strides().iter().position(|&stride| stride == 1);
+    let [a, b] = [a, b].map(|layout| contiguous(layout).filter(|&axis| layout.shape()[axis] >= 4));
+    a.zip(b).is_some_and(|(a, b)| a != b)
+}
+
+/// Copies `f32` by the convolutions' transposing kernels, in bands of the output's outermost long axis.
+#[inline(never)]
+fn transpose(input: &View, out: &mut ViewMut, crew: Crew) {
+    let axes = input.shape().iter().zip(input.layout().strides()).zip(out.layout().strides());
+    let nest: Nest<2> = axes.map(|((&len, &from), &to)| Loop::new(len, [from, to])).collect();
+    let axis = (0..nest.len()).max_by_key(|&axis| (nest[axis].len.min(2 * BAND), nest[axis].steps[1].abs()));
+    let axis = axis.expect("crossing layouts have axes");
+    // SAFETY: each task writes bands of its own.
+    let (from, to, whole) = (SharedPlace::reading(input, None), unsafe { SharedPlace::writing(out, None) }, nest[axis]);
+    crew.for_cycles(input.layout().len() as f64 / 2.0).share(whole.len.div_ceil(BAND), |bands| {
+        let (start, mut nest) = (bands.start * BAND, nest.clone());
+        let [from_at, to_at] = whole.advance([0; 2], start);
+        nest[axis].len = whole.len.min(bands.end * BAND) - start;
+        copy(crew.isa, from.get().at(from_at), to.get().at(to_at), nest);
+    });
 }
 
 /// The largest finite magnitude in a tensor, or 0.

@@ -1,5 +1,8 @@
 //! Arguments other than arrays. Errors name the argument and say what it takes.
 
+use std::ops::Deref;
+use std::sync::LazyLock;
+
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
@@ -160,6 +163,27 @@ pub fn target(name: Optional, options: Option<&Bound<PyDict>>) -> Result<Target>
         Some(Value::Object(options)) => Ok(Target::named(name, &options)?),
         _ if name == "host" => Ok(Target::default()),
         _ => Ok(Target::named(name, &Map::new())?),
+    }
+}
+
+/// As [`target`], for one call: the usual target is neither built nor moved.
+pub struct Chosen(Option<Box<Target>>);
+
+impl Chosen {
+    #[inline(always)]
+    pub fn new(name: Optional, options: Option<&Bound<PyDict>>) -> Result<Self> {
+        let named = (name.is_some() || options.is_some()).then(|| target(name, options).map(Box::new));
+        named.transpose().map(Self)
+    }
+}
+
+impl Deref for Chosen {
+    type Target = Target;
+
+    #[inline(always)]
+    fn deref(&self) -> &Target {
+        static HOST: LazyLock<Target> = LazyLock::new(Target::default);
+        self.0.as_deref().unwrap_or_else(|| &HOST)
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! An operator borrows each [`Input`], then takes the caller's `out` or allocates an [`Output`], runs, and finishes.
 
-use std::ops::Range;
 use std::ptr;
 
 use dlpark::python::ImportedDlpack;
@@ -161,11 +160,7 @@ impl<'py> Output<'py> {
         if !memory.writable {
             return Err(value_error("out is read-only".into()));
         }
-        let written = addresses(memory.extent().0);
-        let overlaps = |input: &&&Input| {
-            let read = addresses(input.view.bytes());
-            read.start.max(written.start) < read.end.min(written.end)
-        };
+        let overlaps = |input: &&&Input| overlap(input.view.bytes(), memory.extent().0);
         if let Some(input) = inputs.iter().flatten().find(overlaps) {
             return Err(value_error(format!(
                 "out overlaps the memory that {} spans; give a separate array",
@@ -212,10 +207,10 @@ impl<'py> Output<'py> {
 
     /// Checks the `dtype` argument, if there is one, against the array.
     #[inline(always)]
-    pub fn holding(self, dtype: Option<DType>) -> Result<Self> {
+    pub fn check_dtype(&self, dtype: Option<DType>) -> Result<()> {
         match dtype.filter(|&dtype| dtype != self.dtype()) {
             Some(dtype) => Err(type_error(format!("dtype is {dtype}, but out holds {}", self.dtype()))),
-            None => Ok(self),
+            None => Ok(()),
         }
     }
 
@@ -261,8 +256,36 @@ impl<'py> Output<'py> {
     }
 }
 
-fn addresses(bytes: *const [u8]) -> Range<usize> {
-    bytes.addr()..bytes.addr() + bytes.len()
+/// Lends `work` the bytes and formats of two short, row-major NumPy arrays of one shape that lie apart. It is the quick
+/// way for calls that take less time than describing their arrays would; `None` sends a call the usual way.
+#[inline(always)]
+pub fn with_short_runs<T>(
+    input: &Bound<PyAny>,
+    out: &Bound<PyAny>,
+    work: impl FnOnce(&[u8], DType, &mut [u8], DType) -> Option<T>,
+) -> Option<T> {
+    const LONGEST: usize = 8192;
+    let run = |array: &Bound<PyUntypedArray>, flags| {
+        // SAFETY: the object is a NumPy array, and we hold a reference to it.
+        let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+        let len = array.len();
+        let dtype =
+            dtype::known(&array.dtype()).filter(|_| fields.flags & flags == flags && (1..=LONGEST).contains(&len))?;
+        Some((ptr::slice_from_raw_parts_mut(fields.data.cast::<u8>(), len * dtype.size()), dtype))
+    };
+    let (input, out) = (input.cast_exact::<PyUntypedArray>().ok()?, out.cast_exact::<PyUntypedArray>().ok()?);
+    let flags = npyffi::NPY_ARRAY_C_CONTIGUOUS | npyffi::NPY_ARRAY_ALIGNED;
+    let ((read, from), (written, to)) = (run(input, flags)?, run(out, flags | NPY_ARRAY_WRITEABLE)?);
+    if overlap(read, written) || !input.shape().iter().eq(out.shape()) {
+        return None;
+    }
+    // SAFETY: as in `Input::new` and `Output::new`; the runs are the arrays' elements, and lie apart.
+    unsafe { work(&*read, from, &mut *written, to) }
+}
+
+#[inline(always)]
+fn overlap(a: *const [u8], b: *const [u8]) -> bool {
+    a.addr().max(b.addr()) < (a.addr() + a.len()).min(b.addr() + b.len())
 }
 
 /// A layout gives short axes a stride of 0, which other libraries take for broadcasting; they get a dense one.

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tilewright::{Cast, DType, Format, Rounding, Tolerance};
 
-use crate::arguments::{self, Optional};
-use crate::array::{Input, Output};
+use crate::arguments::{self, Chosen, Optional};
+use crate::array::{Input, Output, with_short_runs};
 use crate::dtype;
 use crate::error::{Result, type_error, value_error};
 
@@ -54,13 +54,22 @@ pub fn cast<'py>(
     target: Optional<'_, 'py>,
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
-    let (mut a, how, target) =
-        (Input::new("a", a)?, settings(saturate, rounding, seed)?, arguments::target(target, options)?);
-    let mut out = match (out, dtype::optional(dtype)?) {
-        (Some(out), dtype) => Output::given(out, &[Some(&a)])?.holding(dtype)?,
+    let (how, dtype) = (settings(saturate, rounding, seed)?, dtype::optional(dtype)?);
+    if let (Some(out), None, None, None) = (out.filter(|_| how == Cast::default()), scale, target, options) {
+        let quick = |input: &[u8], from, out: &mut [u8], to| {
+            dtype.is_none_or(|dtype| dtype == to).then(|| tilewright::cast_bytes(input, from, out, to))
+        };
+        if let Some(done) = with_short_runs(a, out, quick) {
+            return Ok(done.map(|()| out.clone())?);
+        }
+    }
+    let (mut a, target) = (Input::new("a", a)?, Chosen::new(target, options)?);
+    let mut out = match (out, dtype) {
+        (Some(out), _) => Output::given(out, &[Some(&a)])?,
         (None, Some(dtype)) => Output::allocate(dtype, a.view().layout().compact(), &a)?,
         (None, None) => return Err(type_error("cast needs dtype or out".into())),
     };
+    out.check_dtype(dtype)?;
     out.set_scale(apply_scale(scale, &mut a, out.dtype())?.scale())?;
     let a = a.view();
     let seconds = target.host_options().map(|_| a.layout().len() as f64 * SECONDS_PER_ELEMENT);

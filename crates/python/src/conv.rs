@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tilewright::{Call, Pass, Role};
 
-use crate::arguments::{self, Optional, Settings};
+use crate::arguments::{self, Chosen, Optional, Settings};
 use crate::array::Input;
 use crate::error::Result;
 use crate::operands::{Finish, PackedWeights, WeightsInput, pack, run};
@@ -55,7 +55,7 @@ pub fn conv<'py>(
         w,
         &settings,
         &Finish { bias, residual, activation, dtype, scales, out },
-        &arguments::target(target, options)?,
+        &*Chosen::new(target, options)?,
     )
 }
 
@@ -88,7 +88,7 @@ pub fn conv_transpose<'py>(
         w,
         &settings,
         &Finish { bias, residual, activation, dtype, scales, out },
-        &arguments::target(target, options)?,
+        &*Chosen::new(target, options)?,
     )
 }
 

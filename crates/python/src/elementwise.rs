@@ -33,9 +33,7 @@ pub fn elementwise<'py>(
     let borrowed = borrowed.collect::<Result<Vec<_>>>()?;
     let (dtype, target) = (dtype::optional(dtype)?, arguments::target(target, options)?);
     let out = match (out, borrowed.iter().flatten().next()) {
-        (Some(out), _) => {
-            Output::given(out, &borrowed.iter().map(Option::as_ref).collect::<Vec<_>>())?.holding(dtype)?
-        }
+        (Some(out), _) => Output::given(out, &borrowed.iter().map(Option::as_ref).collect::<Vec<_>>())?,
         (None, Some(first)) => {
             let (default, layout) =
                 default_result(&expr, &borrowed.iter().flatten().map(Input::view).collect::<Vec<_>>())?;
@@ -43,6 +41,7 @@ pub fn elementwise<'py>(
         }
         (None, None) => return Err(value_error("inputs is empty; give an array, or out".into())),
     };
+    out.check_dtype(dtype)?;
     let views = borrowed.iter().map(|input| input.as_ref().map_or(MapInput::Output, |it| MapInput::Tensor(it.view())));
     let (views, steps) = (views.collect::<Vec<_>>(), out.layout().len() as f64 * expr.nodes().len() as f64);
     out.fill(target.host_options().map(|_| steps * SECONDS_PER_STEP), |out| target.map(&expr, &views, out))

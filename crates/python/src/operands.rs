@@ -151,7 +151,7 @@ pub fn run<'py, Ready: Prepared>(
     let (call, mut out) = match finish.out {
         Some(out) => {
             let out = Output::given(out, &[Some(first), second.plain(), bias.as_ref(), residual.as_ref()])?;
-            let out = out.holding(dtype)?;
+            out.check_dtype(dtype)?;
             (prepare(&operands, out.wanted())?, out)
         }
         None => {

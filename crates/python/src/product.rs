@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tilewright::{Pass, Product};
 
-use crate::arguments::{self, Optional};
+use crate::arguments::{Chosen, Optional};
 use crate::array::Input;
 use crate::error::Result;
 use crate::operands::{Finish, WeightsInput, run};
@@ -41,7 +41,7 @@ pub fn matmul<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let finish = Finish { bias, residual, activation, dtype, scales, out };
-    multiply((Product::Matmul, Pass::Forward), [a, b], &finish, &arguments::target(target, options)?)
+    multiply((Product::Matmul, Pass::Forward), [a, b], &finish, &*Chosen::new(target, options)?)
 }
 
 /// A fully connected layer, `activation(x @ w.T + bias + residual)`, with `w` of shape `(out, in)`, which may be packed.
@@ -63,7 +63,7 @@ pub fn linear<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let finish = Finish { bias, residual, activation, dtype, scales, out };
-    multiply((Product::Linear, Pass::Forward), [x, w], &finish, &arguments::target(target, options)?)
+    multiply((Product::Linear, Pass::Forward), [x, w], &finish, &*Chosen::new(target, options)?)
 }
 
 /// The gradient of `linear`'s input, from that of its output.
@@ -82,7 +82,7 @@ pub fn linear_input_grad<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let finish = Finish { dtype, scales, out, ..Finish::default() };
-    multiply((Product::Linear, Pass::InputGrad), [dy, w], &finish, &arguments::target(target, options)?)
+    multiply((Product::Linear, Pass::InputGrad), [dy, w], &finish, &*Chosen::new(target, options)?)
 }
 
 /// The gradient of `linear`'s weights, summed over every leading axis.
@@ -101,5 +101,5 @@ pub fn linear_weight_grad<'py>(
     options: Option<&Bound<'py, PyDict>>,
 ) -> Result<Bound<'py, PyAny>> {
     let finish = Finish { dtype, scales, out, ..Finish::default() };
-    multiply((Product::Linear, Pass::WeightGrad), [x, dy], &finish, &arguments::target(target, options)?)
+    multiply((Product::Linear, Pass::WeightGrad), [x, dy], &finish, &*Chosen::new(target, options)?)
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tilewright::{ReduceCall, Reduction, Target};
 
-use crate::arguments::{self, Optional};
+use crate::arguments::{self, Chosen, Optional};
 use crate::array::{Input, Output};
 use crate::dtype;
 use crate::error::Result;
@@ -29,7 +29,8 @@ pub fn run<'py>(
     let (dtype, input) = (dtype::optional(dtype)?, a.view());
     let (call, mut out) = match out {
         Some(out) => {
-            let out = Output::given(out, &[Some(a)])?.holding(dtype)?;
+            let out = Output::given(out, &[Some(a)])?;
+            out.check_dtype(dtype)?;
             (ReduceCall::new(target, input, reduction, out.wanted())?, out)
         }
         None => {
@@ -68,7 +69,7 @@ pub fn reduce<'py>(
     let (mut a, [own_scale, out_scale]) = (Input::new("a", a)?, arguments::scales(scales)?);
     a.set_scale(own_scale)?;
     let reduction = Reduction { keep_dims: keepdims, scale, update, ..reduction(op, axes)? };
-    run(&arguments::target(target, options)?, &a, &reduction, dtype, out, out_scale)
+    run(&*Chosen::new(target, options)?, &a, &reduction, dtype, out, out_scale)
 }
 
 /// How `reduce` would go about it on this processor, and why.

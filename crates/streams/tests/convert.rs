@@ -1,5 +1,6 @@
 //! The cast kernels against the scalar definition, on every instruction set.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use tilewright_core::{Cast, DType, Format, MemoryOrder, Noise, Rounding, Scalar, Tensor};
 use tilewright_streams::Converter;
 use tilewright_vector::Supported;
@@ -107,12 +108,31 @@ fn every_short_length_is_whole() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes, even with --release"]
 fn every_f32_matches_the_definition() {
-    for high in 0..1 << 16 {
-        let input = tensor(DType::F32.into(), &(0..1 << 16).map(|low| high << 16 | low).collect::<Vec<_>>());
-        for to in DType::ALL.into_iter().filter(|to| to.is_float() && to.size() < 4) {
-            check(&input, to.into(), &Cast::default());
+    const RUN: usize = 1 << 12;
+    for to in DType::ALL.into_iter().filter(|to| to.is_float() && to.size() < 4) {
+        let encoding = Format::from(to).float_encoding().unwrap();
+        let converters: Vec<_> =
+            Supported::all().map(|isa| Converter::new(isa, DType::F32, to, &Cast::default())).collect();
+        let [mut expected, mut got] = [(); 2].map(|()| vec![0u16; RUN * to.size() / 2]);
+        for first in (0..=u32::MAX).step_by(RUN) {
+            let input: [f32; RUN] = std::array::from_fn(|at| f32::from_bits(first + at as u32));
+            let codes = input.iter().map(|&value| encoding.encode(value.into(), false));
+            match to.size() {
+                1 => {
+                    cast_slice_mut::<_, u8>(&mut expected).iter_mut().zip(codes).for_each(|(to, code)| *to = code as u8)
+                }
+                _ => expected.iter_mut().zip(codes).for_each(|(to, code)| *to = code as u16),
+            }
+            let same_bits = converters.iter().all(|converter| {
+                converter.convert(cast_slice(&input), cast_slice_mut(&mut got));
+                got == expected
+            });
+            // NaNs may differ in their bits, which the slower check allows for.
+            if !same_bits {
+                check(&Tensor::from_slice(&input, &[RUN]).unwrap(), to.into(), &Cast::default());
+            }
         }
     }
 }

@@ -51,6 +51,7 @@ pub use tilewright_core::{
     Format, Layout, MemoryOrder, Noise, Pass, ReduceOp, Reduction, Result, Rounding, Scalar, Tensor, Tolerance, View,
     ViewMut, bf16, f16, zeroed,
 };
+pub use tilewright_cpu::cast::cast_bytes;
 pub use tilewright_cpu::conv::{Constraints, PackedWeights};
 pub use tilewright_cpu::normalize;
 pub use tilewright_cpu::threads::{Executor, set_executor, share_openmp};

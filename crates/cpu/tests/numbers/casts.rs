@@ -144,3 +144,16 @@ fn surveys_count_what_a_cast_does() {
     let squares: f64 = input.values().iter().zip(after).map(|(before, after)| (before - after).powi(2)).sum();
     assert!((got.error_squares / squares - 1.0).abs() < 1e-12);
 }
+
+#[test]
+fn a_copy_between_orders_of_axes_is_exact() {
+    let random = &mut Rng::with_seed(5);
+    for round in 0..ROUNDS / 2 {
+        let shape = if round % 20 == 0 { vec![2, 70, 33, 41] } else { samples::shape(random) };
+        let input = Sample::strided(random, F32, &shape).filled((0..).map(|at| f64::from(at).into()));
+        let (mut got, options) = (Sample::strided(random, F32, &shape), samples::options(random));
+        let expected = got.clone().filled(input.view().scalars());
+        cast(&input.view(), &mut got.view_mut(), &Cast::default(), &options).unwrap();
+        got.assert_close(&expected, 0.0, &(input.view(), options));
+    }
+}

@@ -194,3 +194,16 @@ fn broadcast_inputs_and_memory_limits_work() {
     let Err(Error::MemoryLimit { least, .. }) = within(16) else { panic!("16 bytes are too few") };
     assert_eq!(within(least).unwrap()[0].scratch_bytes(), least);
 }
+
+#[test]
+fn one_boolean_decides_from_any_place() {
+    for (op, usual) in [(And, 1.0), (Or, 0.0)] {
+        for place in [0, 255, 256, 70_000, 139_999, usize::MAX] {
+            let values = (0..140_000).map(|at| if at == place { 1.0 - usual } else { usual });
+            let decided = if place == usize::MAX { usual } else { 1.0 - usual };
+            check(&Reduction::all(op), &Sample::new(Bool, &[140_000], values.clone()), Bool, &[decided]);
+            let expected = [0, 1].map(|row| if place / 70_000 == row { decided } else { usual });
+            check(&Reduction::over(op, &[1]), &Sample::new(Bool, &[2, 70_000], values), Bool, &expected);
+        }
+    }
+}

@@ -199,10 +199,13 @@ impl Route {
                 self.reach(target);
             }
             _ if source.size() == target.size() && source != DType::Bool => {}
-            _ => {
-                self.reach(DType::I64);
-                self.reach(target);
-            }
+            _ => match stages::resize_integer(self.isa, source, target.size()) {
+                Some(stage) => self.push(stage, target),
+                None => {
+                    self.reach(DType::I64);
+                    self.reach(target);
+                }
+            },
         }
     }
 

@@ -234,6 +234,25 @@ integers!(
     I8 i8, I16 i16, I32 i32, U8 u8, U16 u16, U32 u32, U64 u64
 );
 
+macro_rules! short_integers {
+    ($($($dtype:ident)|+ $from:ty => $size:literal $to:ty,)*) => {
+        $(element_kernels! { Direct<$from, $to>: |x: $from, _, _| -> $to { x as $to } })*
+
+        /// Wraps an integer of up to 32 bits into another size, in which the sign no longer matters.
+        pub(super) fn resize_integer(isa: Supported, from: DType, size: usize) -> Option<Stage> {
+            match (from, size) {
+                $(($(DType::$dtype)|+, $size) => Some(isa.function::<Direct<$from, $to>>()),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+short_integers! {
+    I8 i8 => 2 u16, I8 i8 => 4 u32, U8 u8 => 2 u16, U8 u8 => 4 u32, I16 i16 => 4 u32, U16 u16 => 4 u32,
+    I16 | U16 u16 => 1 u8, I32 | U32 u32 => 1 u8, I32 | U32 u32 => 2 u16,
+}
+
 /// Clamps 64-bit integers to the target format's range.
 pub(super) fn clamp_integer(isa: Supported, unsigned: bool) -> Stage {
     if unsigned { isa.function::<ClampUnsigned>() } else { isa.function::<ClampSigned>() }

@@ -38,7 +38,7 @@ impl<'a> Evaluator<'a> {
 
     /// The scratch that [`run`](Self::run) needs, in `f32`s.
     pub fn scratch_floats(&self) -> usize {
-        self.expr.depth() * TILE * self.working.size() / 4
+        2 * self.expr.depth() * TILE * self.working.size() / 4
     }
 
     /// Computes some tiles of the output.
@@ -49,14 +49,18 @@ impl<'a> Evaluator<'a> {
     pub unsafe fn run(&self, tiles: Range<usize>, scratch: &mut [f32]) {
         let (size, nodes, (out, narrow)) = (self.working.size(), self.expr.nodes(), &self.tensors[0]);
         let slots = scratch[..self.scratch_floats()].as_mut_ptr().cast::<u8>();
-        // The value at each height lies in that height's slot, or in a tensor that needs no conversion.
+        // The value at each height lies in one of that height's two slots, or in a tensor that needs no conversion. No
+        // step works in place, since the compiler's vector loops would then fall back to their scalar forms.
         let mut stack = Dims::<*mut u8>::new();
         for place in tiles.map(|tile| self.walk.place(tile)) {
             let (extent, out) = (place.extent, place.window(0, *out));
             stack.clear();
             for (number, &node) in nodes.iter().enumerate() {
                 let height = stack.len() - node.arity();
-                let mut to = slots.wrapping_add(height * TILE * size);
+                let mut to = slots.wrapping_add(2 * height * TILE * size);
+                if stack.get(height) == Some(&to) {
+                    to = to.wrapping_add(TILE * size);
+                }
                 if let Node::Input(input) = node {
                     let (base, widen) = &self.tensors[input + 1];
                     let from = place.window(input + 1, *base);
@@ -67,18 +71,22 @@ impl<'a> Evaluator<'a> {
                         unsafe { widen.run_tile(from, Window::dense(to, size, extent), extent, None) }
                     }
                 } else {
-                    if number + 1 == nodes.len() && narrow.is_copy() && out.is_dense(extent) {
+                    if number + 1 == nodes.len()
+                        && narrow.is_copy()
+                        && out.is_dense(extent)
+                        && !stack.contains(&out.base.pointer())
+                    {
                         to = out.base.pointer();
                     }
                     let from = [0, 1, 2].map(|operand| stack.get(height + operand).copied().unwrap_or(to).cast_const());
-                    // SAFETY: each operand is a tile of working values, and is `to` or apart from it.
+                    // SAFETY: each operand is a tile of working values, apart from `to`.
                     unsafe { (self.step)(&Step { node, from, to, len: place.len() }) }
                 }
                 stack.truncate(height);
                 stack.push(to);
             }
             if stack[0] != out.base.pointer() {
-                // SAFETY: the result is in the first slot, and the caller vouches for the output.
+                // SAFETY: the result is in a slot, and the caller vouches for the output.
                 unsafe { narrow.run_tile(Window::dense(stack[0], size, extent), out, extent, None) }
             }
         }

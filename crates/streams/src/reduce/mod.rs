@@ -50,7 +50,7 @@ pub enum Method {
 pub struct Schedule {
     /// The kernels.
     pub method: Method,
-    /// The format of partial results: `f32`, `f64`, `i32`, `i64`, `u64` or `u8`.
+    /// The format of partial results: `f32`, `f64`, `i32` or `i64`; for ordering, also `u64`, `i16`, `i8` or `u8`.
     pub working: DType,
     /// Whether pieces are first gathered or converted into a buffer, of at most [`TILE`](crate::TILE) elements.
     /// If not, the axis that vectors lie along has stride 1 and the kernels [read](reads) the input's format.
@@ -124,6 +124,7 @@ pub fn working_dtype(op: ReduceOp, input: DType, out: DType) -> DType {
         _ if out.is_float() && input.is_float() && input.fits_f32() && out.fits_f32() => DType::F32,
         _ if out.is_float() => DType::F64,
         DType::Bool | DType::U8 if orders => DType::U8,
+        DType::I8 | DType::I16 if orders => out,
         DType::U32 if orders => DType::I64,
         DType::U64 if orders => DType::U64,
         _ if out.size() <= 4 => DType::I32,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::slice;
 
-use tilewright_core::{Cast, DType, Format, Reduction};
+use tilewright_core::{Cast, DType, Format, ReduceOp, Reduction};
 use tilewright_vector::Supported;
 
 use super::{Axis, FAN_IN, Kernels, Matrix, Method, Schedule};
@@ -26,6 +26,8 @@ pub struct Reducer<'a> {
     recall: Option<Converter>,
     finish: Converter,
     scale: f64,
+    /// The boolean that no later input can change, if the operation has one.
+    decisive: Option<bool>,
     first: Kernels,
     merging: Kernels,
 }
@@ -78,6 +80,7 @@ impl<'a> Reducer<'a> {
             recall: reduction.update.then(|| Converter::new(isa, out.1, working, &cast)),
             finish: Converter::new(isa, working, out.1, &cast),
             scale: reduction.scale,
+            decisive: matches!(reduction.op, ReduceOp::And | ReduceOp::Or).then_some(reduction.op == ReduceOp::Or),
             first: Kernels::new(isa, source, working, reduction.op),
             merging: Kernels::new(isa, working, working, reduction.op.merging()),
         }
@@ -157,11 +160,16 @@ impl<'a> Reducer<'a> {
         }
         let span = FAN_IN.pow((leaves.len() - 1).ilog(FAN_IN));
         let (children, row_bytes) = (leaves.len().div_ceil(span), self.schedule.row_bytes());
-        // SAFETY: the worker's bytes count `FAN_IN` rows for each level.
+        // SAFETY: the worker's bytes count `FAN_IN` rows for each level, and a boolean's results are bytes.
         unsafe {
             for (child, start) in leaves.clone().step_by(span).enumerate() {
                 let below = start..leaves.end.min(start + span);
-                self.fold(below, len, leaf, free.add(child * row_bytes), free.add(children * row_bytes));
+                let row = free.add(child * row_bytes);
+                self.fold(below, len, leaf, row, free.add(children * row_bytes));
+                let all_are = |value: bool| slice::from_raw_parts(row, len).iter().all(|&byte| (byte != 0) == value);
+                if self.decisive.is_some_and(all_are) {
+                    return to.copy_from(row, len);
+                }
             }
             self.merge_rows(free, [children, len], to);
         }

@@ -19,7 +19,7 @@ const MUL: u8 = ReduceOp::Mul as u8;
 const MAX: u8 = ReduceOp::Max as u8;
 const MIN: u8 = ReduceOp::Min as u8;
 
-/// `u8` and `u64` serve only for ordering; sums of them are those of signed words.
+/// Short and unsigned integers serve only for ordering; sums of them are those of signed words.
 pub(super) fn kernels(isa: Supported, working: DType, op: ReduceOp) -> Kernels {
     fn of<T: Word, const OP: u8>(isa: Supported) -> Kernels {
         let along = isa.function::<Along<T, OP>>();
@@ -47,6 +47,10 @@ pub(super) fn kernels(isa: Supported, working: DType, op: ReduceOp) -> Kernels {
         DType::I32 => any::<i32>(isa, op),
         DType::I64 => any::<i64>(isa, op),
         DType::U64 => ordering::<u64>(isa, op),
+        DType::I16 => ordering::<i16>(isa, op),
+        DType::I8 => ordering::<i8>(isa, op),
+        _ if op == ReduceOp::And => Kernels { along: isa.function::<Search<true>>(), ..ordering::<u8>(isa, op) },
+        _ if op == ReduceOp::Or => Kernels { along: isa.function::<Search<false>>(), ..ordering::<u8>(isa, op) },
         _ => ordering::<u8>(isa, op),
     }
 }
@@ -94,7 +98,7 @@ macro_rules! integer_words {
     )*};
 }
 
-integer_words!(i32, i64, u64, u8);
+integer_words!(i32, i64, u64, i16, i8, u8);
 
 impl Matrix {
     #[inline(always)]
@@ -141,6 +145,40 @@ impl<T: Word, const OP: u8> Kernel for Along<T, OP> {
             }
             // SAFETY: the caller vouches for the results.
             unsafe { matrix.to.cast::<T>().add(number).write(result) }
+        }
+    }
+}
+
+/// Whether all of each row's booleans are true, or else whether any is. It stops reading once it knows.
+struct Search<const ALL: bool>;
+
+impl<const ALL: bool> Kernel for Search<ALL> {
+    type Args = Matrix;
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(matrix: &Matrix) {
+        #[inline(always)]
+        fn decides<const ALL: bool>(bytes: &[u8]) -> bool {
+            let mut found = false;
+            for &byte in bytes {
+                found |= (byte == 0) == ALL;
+            }
+            found
+        }
+
+        for number in 0..matrix.rows {
+            // SAFETY: the caller vouches for the matrix.
+            let (chunks, rest) = unsafe { matrix.row::<u8>(number) }.as_chunks::<256>();
+            let mut decided = false;
+            for chunk in chunks {
+                if decides::<ALL>(chunk) {
+                    decided = true;
+                    break;
+                }
+            }
+            // SAFETY: the caller vouches for the results.
+            unsafe { matrix.to.add(number).write(u8::from((decided || decides::<ALL>(rest)) != ALL)) }
         }
     }
 }

@@ -115,6 +115,7 @@ pub struct ProductCall {
     /// Whether the plan takes packed weights, which it cannot where they must be seen in another shape.
     packed: bool,
     plan: Plan,
+    seconds: Option<f64>,
 }
 
 impl ProductCall {
@@ -137,11 +138,13 @@ impl ProductCall {
         let layouts = [FIRST, SECOND, OUT].map(|tensor| &lowered.layouts[tensor]);
         let packed = traits.packed && layouts[SECOND] == second;
         let request = Request { params: &lowered.params, pass: traits.pass, layouts, dtypes: traits.dtypes, packed };
+        let plan = Plan::new(&request, &target.for_product(product))?;
         Ok(Self {
             product,
             target: target.clone(),
             traits,
-            plan: Plan::new(&request, &target.for_product(product))?,
+            seconds: plan.seconds().map(|seconds| seconds * lowered.repeats() as f64),
+            plan,
             direct: layouts == [first, second, out] && residual.as_ref().is_none_or(|r| r.shape() == shape),
             layouts: [first, second, out].map(Clone::clone),
             default_result: *out == default,
@@ -177,7 +180,7 @@ impl ProductCall {
 
     /// The time that [`run`](Self::run) is expected to take; none if the target is simulated.
     pub fn seconds(&self) -> Option<f64> {
-        self.plan.seconds().map(|seconds| seconds * self.repeats() as f64)
+        self.seconds
     }
 
     /// Multiplies tensors with the layouts and formats that it was planned for.

@@ -122,8 +122,16 @@ impl Tasks<'_> {
                 let mut term = Term { input: None, weight: weight + tap_weight + channel * steps[IN_CHANNELS][W] };
                 if present == u32::MAX && in_place {
                     term.input = Some(input(0));
-                } else if present == u32::MAX && adjacent {
-                    gathered[count].copy_from_slice(&self.x[input(0)..][..COLUMNS]);
+                } else if let Some(run) = self.x.get(input(0)..).and_then(<[f64]>::first_chunk)
+                    && adjacent
+                    && (present == u32::MAX || !careful)
+                {
+                    gathered[count] = *run;
+                    let mut absent = !present;
+                    while absent != 0 {
+                        gathered[count][absent.trailing_zeros() as usize] = 0.0;
+                        absent &= absent - 1;
+                    }
                 } else if present == u32::MAX || !careful {
                     let value = |lane: usize| if present >> lane & 1 == 1 { self.x[input(lane)] } else { 0.0 };
                     gathered[count] = std::array::from_fn(value);
@@ -193,9 +201,9 @@ impl Kernel for Product<'_> {
         // SAFETY: the caller vouches for the sums.
         let (tiles, rest) = unsafe { &mut *product.sums }.as_chunks_mut::<ROWS>();
         for (number, tile) in tiles.iter_mut().enumerate() {
-            // As wide as the registers allow.
+            // Two vectors across; the compiler stops unrolling a wider tile.
             match V::LANES {
-                16 => product.tile::<ROWS, COLUMNS>(number * ROWS, tile),
+                16 => product.tile::<ROWS, 16>(number * ROWS, tile),
                 _ => product.tile::<ROWS, 8>(number * ROWS, tile),
             }
         }
@@ -211,20 +219,23 @@ impl Product<'_> {
     fn tile<const HEIGHT: usize, const WIDTH: usize>(&self, channel: usize, sums: &mut [Row; HEIGHT]) {
         for first in (0..COLUMNS).step_by(WIDTH) {
             let mut tile = [[0.0; WIDTH]; HEIGHT];
-            for (row, sums) in tile.iter_mut().zip(&*sums) {
-                row.copy_from_slice(&sums[first..][..WIDTH]);
-            }
             for (term, gathered) in self.terms.iter().zip(self.gathered) {
-                let inputs = &term.input.map_or(&gathered[..], |at| &self.x[at..])[first..][..WIDTH];
-                for (number, row) in tile.iter_mut().enumerate() {
-                    let weight = self.w[(term.weight + (channel + number) as isize * self.step) as usize];
+                let inputs = &term.input.map_or(&gathered[..], |at| &self.x[at..])[first..];
+                let (inputs, mut weights) =
+                    (*inputs.first_chunk::<WIDTH>().expect("a term has every column"), [0.0; HEIGHT]);
+                for (row, weight) in weights.iter_mut().enumerate() {
+                    *weight = self.w[(term.weight + (channel + row) as isize * self.step) as usize];
+                }
+                for row in 0..HEIGHT {
                     for lane in 0..WIDTH {
-                        row[lane] += weight * inputs[lane];
+                        tile[row][lane] += weights[row] * inputs[lane];
                     }
                 }
             }
-            for (row, sums) in tile.iter().zip(&mut *sums) {
-                sums[first..][..WIDTH].copy_from_slice(row);
+            for row in 0..HEIGHT {
+                for lane in 0..WIDTH {
+                    sums[row][first + lane] += tile[row][lane];
+                }
             }
         }
     }
