@@ -20,7 +20,7 @@ FORMATS = ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e4m3fn", "float8_e5m2"]
 
 
 def cast(source: Path, target: Path, dtype: str) -> Any:
-    command = [*(sys.argv[1:] or ["tilewright"]), "cast", source, "-o", target, "--to", dtype, "--json"]
+    command = [*(sys.argv[1:] or ["tilewright"]), "cast", str(source), "-o", str(target), "--to", dtype, "--json"]
     return json.loads(subprocess.check_output(command))
 
 

@@ -3,7 +3,7 @@
 mod cost;
 mod space;
 
-use tilewright_core::{DType, Layout, Reduction, Result, View, ViewMut, ensure};
+use tilewright_core::{Cast, DType, Dims, Layout, MemoryOrder, Reduction, Result, Tensor, View, ViewMut, ensure};
 use tilewright_planner::{Explanation, RunnerUp, Unit};
 use tilewright_streams::Base;
 use tilewright_streams::reduce::{Method, Reducer};
@@ -122,7 +122,7 @@ impl ReducePlan {
             "the tensors are {input:?} and {out:?}, but the plan is for {dtypes:?} {layouts:?}"
         );
         let Some(Work { choice: Choice { schedule, workers, .. }, origins }) = &self.work else {
-            return reduction.reference(input, out);
+            return self.run_on_nothing(input.shape(), out);
         };
         let tensors = [
             (Base::of(input).offset(origins[0]), input.format()),
@@ -155,5 +155,21 @@ impl ReducePlan {
                 },
             )
         })?
+    }
+
+    /// An empty input gives what one with the identity along its empty axes does.
+    #[cold]
+    fn run_on_nothing(&self, shape: &[usize], out: &mut ViewMut) -> Result<()> {
+        let reduction = &self.job.reduction;
+        let Some(identity) = reduction.op.identity().filter(|_| !out.layout().is_empty()) else { return Ok(()) };
+        let dtype = if out.dtype().is_float() { DType::F64 } else { out.dtype() };
+        let mut value = Tensor::zeros(dtype, &[], MemoryOrder::default())?;
+        value.view_mut().assign_scalars([identity], &Cast::default());
+        let sizes = shape.iter().zip(reduction.reduced_axes(shape.len())?);
+        let shape: Dims<_> = sizes.map(|(&size, reduced)| if reduced { 1 } else { size }).collect();
+        let input = value.view().rearranged(0, value.layout().broadcast_to(&shape)?)?;
+        let layouts = [input.layout().clone(), out.layout().clone()];
+        let job = ReduceJob { reduction: reduction.clone(), layouts, dtypes: [dtype, out.dtype()] };
+        Self::new(&job, &self.machine, &self.options)?.run(&input, out)
     }
 }

@@ -12,8 +12,8 @@ use super::cost::Estimate;
 use crate::crew::Crew;
 use crate::{Machine, Options};
 
-/// Vectors that one lane sums in a piece, eight to an addition: few enough that rounding stays near one unit.
-const VECTORS_IN_A_SUM: usize = 1024;
+/// Vectors in a piece when they lie along the reduced axis. Memory idles between pieces, and threads share whole ones.
+const VECTORS_IN_A_PIECE: usize = 4096;
 /// Rows in a piece when vectors lie along the kept axis.
 const ROWS_IN_A_PIECE: usize = 256;
 /// A folded row has at least this many elements.
@@ -135,7 +135,7 @@ impl<'a> Merged<'a> {
             };
             let adjacent = |axis: Axis| readable && (axis.input == 1 || axis.size == 1);
 
-            let long = [MOST_OUTPUTS, VECTORS_IN_A_SUM * self.lanes()];
+            let long = [MOST_OUTPUTS, VECTORS_IN_A_PIECE * self.lanes()];
             if self.working == DType::F32 && (2..=self.lanes() / 2).contains(&along.size) {
                 let dense = adjacent(along) && across.input == along.size as isize && self.job.dtypes[0] == DType::F32;
                 offer(Method::ShortRows, !dense, long);

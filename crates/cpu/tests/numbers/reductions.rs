@@ -180,6 +180,9 @@ fn empty_axes_give_the_identity_or_an_error() {
     {
         check(&Reduction::over(op, &[1]), &Sample::new(dtype, &[3, 0], []), dtype, &[identity; 3]);
     }
+    let nothing = Sample::new(F32, &[0, 2, 5], []);
+    check(&Reduction { update: true, scale: 3.0, ..Reduction::over(Mul, &[0, 2]) }, &nothing, F32, &[30.0; 2]);
+    check(&Reduction { update: true, ..Reduction::over(Max, &[0, 2]) }, &nothing, F32, &[10.0; 2]);
     let (input, out) = (Sample::new(F32, &[3, 0], []), Sample::new(F32, &[3], []));
     let error = plans(&Reduction::over(Min, &[1]), &input, &out, &Options::default()).unwrap_err();
     assert_eq!(error.to_string(), "min of no values has no result: shape [3, 0] is empty along a reduced axis");

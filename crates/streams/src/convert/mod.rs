@@ -10,12 +10,14 @@ use std::mem::MaybeUninit;
 use tilewright_core::{Cast, DType, Format, Noise, Rounding};
 use tilewright_vector::{Supported, finish_streaming};
 
-use crate::codec::Constants;
+use crate::codec::{Constants, prefetch_run};
 use crate::tile::{Base, Buffer};
-use stages::{Run, STREAMED_BYTES, Settings, Stage};
+use stages::{Run, Settings, Stage};
 
 /// Elements that pass from one stage to the next at a time.
 const BLOCK: usize = 256;
+/// A streamed cast asks for its input this many bytes ahead, which the processor would not do across pages.
+const PAGE: usize = 4096;
 const MOST_STAGES: usize = 5;
 
 /// A cast between two formats, resolved to kernels. Making one takes a few nanoseconds and no allocation.
@@ -125,19 +127,20 @@ impl Converter {
     }
 
     unsafe fn stream(&self, isa: Supported, from: Base, to: Base, len: usize, index: u64) {
-        let (mut buffer, block) = (Buffer::new(), STREAMED_BYTES / self.to_size);
+        let mut buffer = Buffer::new();
         let head = (to.pointer().addr().wrapping_neg() % 64 / self.to_size).min(len);
-        let tail = len - (len - head) % block;
+        let tail = len - (len - head) % BLOCK;
         // SAFETY: the three stretches make up the run, and those that are streamed are whole cache lines.
         unsafe {
             let convert = |start: usize, len: usize, to: *mut u8| {
                 self.run_indexed(from.offset(start as isize).pointer(), to, len, [index + start as u64, 1])
             };
             convert(0, head, to.pointer());
-            for start in (head..tail).step_by(block) {
-                let staged = buffer.pointer();
-                convert(start, block, staged);
-                isa.run::<stages::Stream>(&(staged.cast_const(), to.offset(start as isize).pointer()));
+            for start in (head..tail).step_by(BLOCK) {
+                let (staged, bytes) = (buffer.pointer(), BLOCK * self.to_size);
+                prefetch_run(from.offset(start as isize).pointer().wrapping_add(PAGE), BLOCK * self.from_size);
+                convert(start, BLOCK, staged);
+                isa.run::<stages::Stream>(&(staged.cast_const(), to.offset(start as isize).pointer(), bytes));
             }
             finish_streaming();
             convert(tail, len - tail, to.offset(tail as isize).pointer());

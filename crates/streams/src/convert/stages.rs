@@ -76,18 +76,16 @@ impl<From: Codec, To: Codec> Kernel for Floats<From, To> {
     }
 }
 
-pub(super) const STREAMED_BYTES: usize = 1024;
-
-/// Copies [`STREAMED_BYTES`] past the caches, to the start of a cache line.
+/// Copies this many bytes, in whole cache lines, past the caches.
 pub(super) struct Stream;
 
 impl Kernel for Stream {
-    type Args = (*const u8, *mut u8);
+    type Args = (*const u8, *mut u8, usize);
     type Output = ();
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(&(from, to): &Self::Args) {
-        for at in (0..STREAMED_BYTES / 4).step_by(V::LANES) {
+    unsafe fn run<V: Vector>(&(from, to, bytes): &Self::Args) {
+        for at in (0..bytes / 4).step_by(V::LANES) {
             // SAFETY: the caller vouches for both runs and the alignment.
             unsafe { V::load(from.cast::<f32>().add(at)).store_streaming(to.cast::<f32>().add(at)) }
         }

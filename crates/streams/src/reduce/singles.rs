@@ -12,10 +12,12 @@ use crate::codec::{Brain, Codec, Constants, Half, Single, for_each_vector, prefe
 
 /// Inputs that are taken in at once.
 const GROUP: usize = 8;
+/// Vectors that one lane sums before it starts afresh: few enough that rounding stays near one unit.
+const STRETCH: usize = 512;
 /// Rows of fewer bytes than this are swept top to bottom, with the state in registers.
 const NARROW_BYTES: usize = 256;
 /// How far ahead of its loads a sweep along a row asks for memory, in bytes.
-const AHEAD: isize = 2048;
+const AHEAD: isize = 4096;
 
 pub(super) fn kernels(isa: Supported, source: DType, op: ReduceOp) -> Kernels {
     fn of<F: Fold>(isa: Supported, source: DType) -> Kernels {
@@ -54,11 +56,13 @@ unsafe fn sweep<V: Vector, C: Codec, F: Fold>(
 ) -> State<V> {
     let constants = Constants::default();
     for _ in 0..steps / GROUP {
-        if let Some(ahead) = ahead {
-            prefetch_run(from.wrapping_byte_offset(ahead), GROUP * V::LANES);
-        }
         let mut inputs = [state[0]; GROUP];
-        for input in &mut inputs {
+        for (number, input) in inputs.iter_mut().enumerate() {
+            if let Some(ahead) = ahead
+                && (number * V::LANES * size_of::<C::Item>()).is_multiple_of(64)
+            {
+                prefetch(from.wrapping_byte_offset(ahead));
+            }
             // SAFETY: the caller vouches for each vector.
             *input = unsafe { C::load(from, count, &constants) };
             from = from.wrapping_offset(stride);
@@ -95,7 +99,12 @@ impl<C: Codec, F: Fold> Kernel for Along<C, F> {
                 let count = V::LANES.min(rows - first);
                 for (row, state) in (first..).zip(&mut states[..count]) {
                     let row = from.cast::<C::Item>().offset(row as isize * stride);
-                    let mut folded = sweep::<V, C, F>(empty, row, [whole, V::LANES], V::LANES as isize, Some(AHEAD));
+                    let (step, ahead) = (V::LANES as isize, Some(AHEAD));
+                    let mut folded = sweep::<V, C, F>(empty, row, [whole.min(STRETCH), V::LANES], step, ahead);
+                    for done in (STRETCH..whole).step_by(STRETCH) {
+                        let (from, steps) = (row.add(done * V::LANES), STRETCH.min(whole - done));
+                        folded = F::merge(folded, sweep::<V, C, F>(empty, from, [steps, V::LANES], step, ahead));
+                    }
                     if rest > 0 {
                         let tail = C::load(row.add(columns - rest), rest, &Constants::default());
                         folded = F::absorb(folded, [lanes.if_less(lanes.filled(rest as f32), tail, empty[0])]);
