@@ -10,6 +10,7 @@ use crate::{Error, Options, Result, json};
 /// A machine, with the options for its planner.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "the host is the usual target, and must cost no allocation")]
 pub enum Target {
     /// The processor that this process runs on.
     Host(Options),
