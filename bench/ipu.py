@@ -51,14 +51,13 @@ def simulation(target: str) -> None:
         for channels, side in RESNET:
             x = rng.standard_normal((4, channels, side, side), np.float32)
             w = rng.standard_normal((channels, channels, 3, 3), np.float32)
-            exact, params = tw.conv(x, w, padding=1), tw.ConvParams.from_shapes(x.shape, w.shape, padding=1)
-            y, layer = (
-                np.empty(exact.shape, "float32" if dtype == "float32" else "float16"),
-                tw.Conv(params, target, **options),
-            )
+            exact = tw.conv(x.astype(np.float64), w.astype(np.float64), padding=1)
+            params = tw.ConvParams.from_shapes(x.shape, w.shape, padding=1)
+            y = np.empty(exact.shape, "float32" if dtype == "float32" else "float16")
+            layer = tw.Conv(params, target, **options)
             job = {"target": target, "input_type": dtype, "layer": params, "options": options}
             simulating = seconds(functools.partial(layer.forward, out=y), tw.cast(x, dtype), tw.cast(w, dtype))
-            error = np.linalg.norm(y - exact) / np.linalg.norm(exact)
+            error = float(np.linalg.norm(y - exact) / np.linalg.norm(exact))
             rows.append([simulating, seconds(tw.profile, job), tw.profile(job).cycles, error])
         simulating, profiling, cycles, error = np.max(rows, axis=0)
         print(f"{name:34}{simulating:8.2f} s{profiling * 1e3:7.1f} ms{cycles:9.0f}{error:9.1e}")
