@@ -5,7 +5,7 @@ home=${TILEWRIGHT_BENCH_HOME:-$HOME/.cache/tilewright-bench}
 here=$(cd "$(dirname "$0")" && pwd)
 [ -d "$home/venv" ] || python3 -m venv "$home/venv"
 pip="$home/venv/bin/pip"
-"$pip" install -q torch onnx onnxruntime matplotlib scipy "$here/.."
+"$pip" install -q torch torchvision timm onnx onnxruntime matplotlib scipy "$here/.."
 # Without their dependencies, which are usage reporting and tools that nothing here calls.
 "$pip" install -q --no-deps ncnn mnn
 if command -v micromamba >/dev/null; then

@@ -49,7 +49,7 @@ impl Case {
     }
 
     fn tensors(&self) -> Result<[Tensor; 2]> {
-        let random = |leading: [usize; 2], rest| Tensor::randn(0f32, 1.0, [&leading, rest].concat(), &Device::Cpu);
+        let random = |leading: [usize; 2], rest| Tensor::randn(0f32, 1.0, [&leading[..], rest].concat(), &Device::Cpu);
         let (inputs, outputs) = (self.in_channels, self.out_channels);
         let channels = if self.transposed { [inputs, outputs / self.groups] } else { [outputs, inputs / self.groups] };
         Ok([random([self.batch, inputs], &self.size[..])?, random(channels, &self.kernel[..])?])

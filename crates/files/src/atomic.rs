@@ -16,18 +16,49 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it exists and is not a regular file"));
         }
-        // Created here, as tempfile's own files are private whatever the umask.
-        let draft =
-            tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), |draft| File::create_new(draft))?;
-        if let Some(old) = old {
-            draft.as_file().set_permissions(old.permissions())?;
+        let fill = |file: &File| {
+            if let Some(old) = old {
+                file.set_permissions(old.permissions())?;
+            }
+            let mut writer = BufWriter::new(file);
+            write(&mut writer)?;
+            writer.flush()?;
+            file.sync_all()
+        };
+        let (folder, names) = (path.parent().unwrap_or(&path), tempfile::Builder::new());
+        #[cfg(target_os = "linux")]
+        if let Some(draft) = unnamed::create(folder) {
+            fill(&draft)?;
+            return Ok(names.make_in(folder, |name| unnamed::link(&draft, name))?.persist(&path)?);
         }
-        let mut writer = BufWriter::new(draft.as_file());
-        write(&mut writer)?;
-        writer.flush()?;
-        drop(writer);
-        draft.as_file().sync_all()?;
+        // Created here, as tempfile's own files are private whatever the umask.
+        let draft = names.make_in(folder, |name| File::create_new(name))?;
+        fill(draft.as_file())?;
         draft.persist(&path)?;
         Ok(())
     })
+}
+
+/// A file that has no name until it is complete, so that nothing is left if the process is killed.
+#[cfg(target_os = "linux")]
+mod unnamed {
+    use std::fs::File;
+    use std::os::fd::AsRawFd;
+    use std::path::{Path, PathBuf};
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat, open};
+
+    /// None where the file system, or the lack of `/proc`, does not allow it.
+    pub fn create(folder: &Path) -> Option<File> {
+        let opened = open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
+        opened.ok().map(File::from).filter(|file| handle(file).exists())
+    }
+
+    pub fn link(file: &File, name: &Path) -> std::io::Result<()> {
+        Ok(linkat(CWD, handle(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    fn handle(file: &File) -> PathBuf {
+        format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+    }
 }

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` format.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriterBuilder};
 use tilewright::{DType, Layout, ViewMut};
@@ -11,6 +11,28 @@ use crate::error::invalid;
 
 /// The magic string, the version and the header's length.
 const PREAMBLE_BYTES: u64 = 10;
+
+/// NumPy's own limit on a header's length.
+const LONGEST_HEADER: usize = 10_000;
+
+/// The header's parser takes exponential time in the depth of brackets. An array of numbers opens just two.
+fn refuse_nesting(file: &mut File) -> io::Result<()> {
+    let mut start = Vec::new();
+    Read::take(&mut *file, LONGEST_HEADER as u64 + 12).read_to_end(&mut start)?;
+    file.rewind()?;
+    let (length, rest) = match start.strip_prefix(b"\x93NUMPY") {
+        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]) as usize, rest),
+        Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest),
+        _ => return Ok(()),
+    };
+    if length > LONGEST_HEADER {
+        return Err(invalid(format!("its header has {length} bytes, above the limit of {LONGEST_HEADER}")));
+    }
+    match rest.iter().take(length).filter(|byte| b"{[(".contains(byte)).count() {
+        ..=2 => Ok(()),
+        _ => Err(invalid("its header describes records, or something other than an array of numbers")),
+    }
+}
 
 /// What a file's header says.
 pub(crate) struct Header {
@@ -25,6 +47,7 @@ impl Header {
     /// are, if the file has only their size or their bits as integers.
     pub fn read(file: &mut File, given: Option<DType>) -> io::Result<Self> {
         let size = file.metadata()?.len();
+        refuse_nesting(file)?;
         let header = NpyHeader::from_reader(&mut *file).map_err(|error| {
             match size < PREAMBLE_BYTES || error.kind() == io::ErrorKind::UnexpectedEof {
                 true => invalid("truncated: it ends inside its header"),

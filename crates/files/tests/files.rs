@@ -82,6 +82,7 @@ fn wrong_contents_are_refused_without_allocating_for_them() {
         ("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "header"),
         ("a.npy", npy("'|O'", "False", "(1,)", &[0; 8]), "not a number format"),
         ("a.npy", npy("[('a', '<f4')]", "False", "(1,)", &[0; 4]), "records"),
+        ("a.npy", npy("'<f4'", "False", &"{".repeat(80), &[]), "other than an array"),
         ("a.safetensors", b"version https://git-lfs".to_vec(), "not a .safetensors file"),
         ("a.safetensors", b"\x02\0\0\0\0\0\0\0{x".to_vec(), "damaged"),
         ("a.csv", vec![], "must end in .npy or .safetensors"),

@@ -28,6 +28,8 @@ mod job;
 mod json;
 pub mod map;
 pub mod model;
+#[cfg(feature = "ndarray")]
+pub mod ndarray;
 mod plan;
 mod product;
 mod reduce;

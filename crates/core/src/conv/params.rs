@@ -7,6 +7,8 @@ use crate::{Dims, Layout, Result, ensure};
 
 /// The longest that any axis may be at any stage. Products of two such lengths fit in an `i128` with room to spare.
 pub(super) const MAX_LENGTH: usize = 1 << 40;
+/// Planning for a tile machine takes twice as long with each spatial axis.
+const MAX_AXES: usize = 8;
 
 /// A convolution layer. Tensors are `(batch, channels, *spatial)` and weights `(out, in / groups, *kernel)`.
 ///
@@ -236,6 +238,7 @@ impl ConvParams {
     /// Checks that the layer is well formed and that its tensors can be addressed.
     pub fn validate(&self) -> Result<()> {
         ensure!(self.groups > 0, "groups is 0; it must be at least 1");
+        ensure!(self.axes.len() <= MAX_AXES, "the layer has {} spatial axes; the limit is {MAX_AXES}", self.axes.len());
         for per_group in [self.in_channels_per_group, self.out_channels_per_group] {
             let groups = self.groups;
             ensure!(groups.checked_mul(per_group).is_some(), "{groups} groups of {per_group} channels overflow");
