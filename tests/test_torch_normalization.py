@@ -77,6 +77,25 @@ def test_second_derivatives(training):
     assert_same(penalty_gradients(ours, x), penalty_gradients(stock, x.double()))
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.ReLU6, nn.SiLU, nn.GELU, nn.Hardswish, nn.LeakyReLU, nn.Softplus])
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, lambda n: nn.BatchNorm2d(n, affine=False), None])
+@pytest.mark.parametrize("bias", [False, True])
+def test_inference_folds_them_into_the_convolution(activation, norm, bias):
+    torch.manual_seed(0)
+    stock = nn.Sequential(nn.Conv2d(4, 6, 3, groups=2, bias=bias), *([norm(6)] if norm else []), activation()).eval()
+    ours, x = accelerate(copy.deepcopy(stock)), torch.randn(2, 4, 9, 8).to(memory_format=torch.channels_last)
+    for _ in range(2):
+        for tensor in stock.state_dict().values():
+            tensor.copy_(torch.rand(tensor.shape) + 0.5)
+        ours.load_state_dict(stock.state_dict())
+        with torch.inference_mode():
+            assert_same([ours(x)], [stock(x)])
+            assert ours(x).stride() == stock(x).stride()
+    with torch.no_grad():
+        assert not {"aten::empty_like", "aten::silu", "aten::gelu", "aten::relu"} & operators_of(ours, x)
+        assert_same([ours.train()(x), *ours.buffers()], [stock.train()(x), *stock.buffers()])
+
+
 def test_the_rest_goes_to_pytorch():
     gaps = torch.randn(4, 3, 10)[..., ::2]
     assert torch.equal(batch_norm(gaps, None, None, training=True), F.batch_norm(gaps, None, None, training=True))

@@ -4,6 +4,7 @@ A layer ties three tensors together, and any one of them follows from the other 
 and both gradients, and its own gradients, to any order, are calls to itself.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -38,6 +39,7 @@ def _allocate(
 @lru_cache(maxsize=1024)
 def _layer(
     threads: int,
+    forward: bool,
     x_shape: Sequence[int],
     w_shape: Sequence[int],
     stride: Sequence[int],
@@ -49,7 +51,9 @@ def _layer(
 ) -> Conv:
     ends = list(zip(padding[::2], padding[1::2], strict=True))
     params = ConvParams.from_shapes(x_shape, w_shape, stride, ends, dilation, groups, transposed, output_padding)
-    return Conv(params, threads=threads)
+    # Every later layer amplifies the rounding of a network's first, and Winograd saves little on so few channels.
+    is_stem = forward and x_shape[1] <= 4 and math.prod(w_shape[2:]) <= 7**3
+    return Conv(params, threads=threads, direct_only=is_stem)
 
 
 def _compute(x: Any, w: Any, dy: Any, bias: Any, size: Sequence[int], channels_last: bool, *geometry: Any) -> Tensor:
@@ -57,11 +61,20 @@ def _compute(x: Any, w: Any, dy: Any, bias: Any, size: Sequence[int], channels_l
         raise ValueError("give two of input, weight and grad_output, and a bias only with the first two")
     if type(geometry[0]) is list:  # as the dispatcher passes them
         size, *geometry = (tuple(item) if type(item) is list else item for item in (size, *geometry))  # type: ignore[assignment]
-    layer = _layer(torch.get_num_threads(), size if x is None else x.shape, size if w is None else w.shape, *geometry)
+    x_shape, w_shape = size if x is None else x.shape, size if w is None else w.shape
+    layer = _layer(torch.get_num_threads(), dy is None, x_shape, w_shape, *geometry)
     out = _allocate(x, w, dy, bias, size, channels_last)
     if dy is None:
         return layer.forward(x, w, bias, out)
     return layer.input_grad(dy, w, out) if x is None else layer.weight_grad(x, dy, out)
+
+
+def activated(
+    x: Tensor, w: Tensor, bias: Any, size: Sequence[int], channels_last: bool, geometry: Any, activation: Any
+) -> Tensor:
+    """A layer's output and its activation in one pass, with no gradient."""
+    layer = _layer(torch.get_num_threads(), True, x.shape, w.shape, *geometry)
+    return layer.forward(x, w, bias, _allocate(x, w, None, bias, size, channels_last), activation=activation)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -1,9 +1,7 @@
 """What takes the place of each kind of module's `forward`."""
 
-import math
 from collections.abc import Callable
 from functools import wraps
-from itertools import pairwise
 from typing import Any
 
 import torch.nn.functional as F
@@ -12,14 +10,14 @@ from torch.compiler import is_compiling
 from torch.nn.modules import module as module_hooks
 from torch.overrides import TorchFunctionMode
 
-from tilewright.torch import _functional, _normalization
-from tilewright.torch._normalization import NO_CLAMP, Clamp
+from tilewright.torch import _functional, _fusion, _normalization
+from tilewright.torch._fusion import NORMALIZATIONS
+from tilewright.torch._normalization import NO_CLAMP
 
 Forward = Callable[..., Any]
 
 _CONVOLUTIONS = {nn.Conv1d: _functional.conv1d, nn.Conv2d: _functional.conv2d, nn.Conv3d: _functional.conv3d}
-_NORMALIZATIONS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-_LAYERS = (*_CONVOLUTIONS, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear, *_NORMALIZATIONS)
+_LAYERS = (*_CONVOLUTIONS, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear, *NORMALIZATIONS)
 _CONVOLUTION_NAMES = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
 _REPLACEMENTS = {getattr(F, name): getattr(_functional, name) for name in (*_CONVOLUTION_NAMES, "linear")}
 _REPLACEMENTS[F.batch_norm] = _normalization.batch_norm
@@ -63,45 +61,18 @@ def _batch_norm(stock: Forward) -> Forward:
     return forward
 
 
-def _clamp_of(layer: Any) -> Clamp | None:
-    if type(layer) is nn.ReLU:
-        return 0.0, math.inf
-    return (layer.min_val, layer.max_val) if type(layer) in (nn.ReLU6, nn.Hardtanh) else None
-
-
-def _is_watched(layer: Any) -> bool:
-    """Whether anything would notice if the layer were not called."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    return any(hooks) or "forward" in layer.__dict__
-
-
 def _sequential(stock: Forward) -> Forward:
-    """Does a batch normalisation and the clamp after it in one sweep."""
-
     def forward(self: Any, input: Any) -> Any:
         if is_compiling() or module_hooks._has_any_global_hook():
             return stock(self, input)
-        layers = list(self)[::-1]
-        while layers:
-            layer, fused = layers.pop(), None
-            clamp = _clamp_of(layers[-1]) if layers and type(layer).__base__ in _NORMALIZATIONS else None
-            ours = clamp and "_tilewright_stock" in type(layer).__dict__
-            if clamp and ours and not (_is_watched(layer) or _is_watched(layers[-1])):
-                fused = _normalization.through_layer(layer, input, clamp)
-            if fused is None:
-                input = layer(input)
-            else:
-                input, _ = fused, layers.pop()
-        return input
+        return _fusion.run_in_turn(list(self), input)
 
     return forward
 
 
 def gains_from(module: nn.Module) -> bool:
     """False for a sequence in which nothing can be fused."""
-    if type(module).forward is not nn.Sequential.forward:
-        return True
-    return any(isinstance(a, _NORMALIZATIONS) and _clamp_of(b) for a, b in pairwise(module._modules.values()))
+    return type(module).forward is not nn.Sequential.forward or _fusion.has_a_pair(list(module))
 
 
 def forward_for(kind: Any) -> Forward | None:

@@ -57,10 +57,22 @@ def _describe(
 
 
 _remembered = lru_cache(maxsize=1024, typed=True)(_describe)
+
+
+def describe(x: Tensor, w: Tensor, *settings: Any) -> tuple[tuple[int, ...], tuple[Any, ...]] | None:
+    """As `_describe`, but an eager call with the same shapes and settings as an earlier one only looks it up."""
+    if is_compiling():
+        return _describe(x.shape, w.shape, *settings)
+    try:
+        return _remembered(x.shape, w.shape, *settings)
+    except TypeError:  # a list cannot be a key
+        return _describe(x.shape, w.shape, *settings)
+
+
 _ORDERS: dict[tuple[Any, ...], bool] = {}
 
 
-def _either_is_channels_last(x: Tensor, w: Tensor) -> bool:
+def either_is_channels_last(x: Tensor, w: Tensor) -> bool:
     if is_compiling():
         return is_channels_last(x) or is_channels_last(w)
     key = x.shape, x.stride(), w.shape, w.stride()
@@ -92,16 +104,10 @@ def _convolve(rank: int, transposed: bool, x: Any, w: Any, bias: Any, groups: An
     x, w, bias = tensors
     batched = x.dim() == rank + 2
     x = x if batched else x.unsqueeze(0)
-    if is_compiling():
-        layer = _describe(x.shape, w.shape, transposed, groups, *settings)
-    else:
-        try:
-            layer = _remembered(x.shape, w.shape, transposed, groups, *settings)
-        except TypeError:  # a list cannot be a key
-            layer = _describe(x.shape, w.shape, transposed, groups, *settings)
+    layer = describe(x, w, transposed, groups, *settings)
     if layer is None or (bias is not None and bias.shape != layer[0][1:2]):
         return None
-    y = convolution(x, w, None, bias, layer[0], _either_is_channels_last(x, w), *layer[1])
+    y = convolution(x, w, None, bias, layer[0], either_is_channels_last(x, w), *layer[1])
     return y if batched else y.squeeze(0)
 
 
