@@ -1,9 +1,10 @@
 //! The jobs that `run` and `plan` work on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use tilewright::model::{Dimension, Graph, Survey, SurveySettings};
 use tilewright::{ConvParams, Dims, Geometry, Job, MemoryOrder, Pass, Plan};
 
 use crate::arguments::{GeometryArgs, PlannerArgs, list};
@@ -12,14 +13,20 @@ use crate::resnet::resnet50;
 /// A job file, one layer by its shapes, or ResNet-50. Flags override what the jobs say.
 #[derive(Args)]
 pub struct JobArgs {
-    /// A JSON Lines file of jobs, or - for standard input [default: the convolutions of ResNet-50]
-    #[arg(conflicts_with = "input")]
+    /// A model's .onnx file, a JSON Lines file of jobs, or - for jobs on standard input [default: the convolutions of ResNet-50]
+    #[arg(value_name = "FILE")]
     jobs: Option<PathBuf>,
-    /// In place of a file, one layer: the shape of its input, such as 1,64,56,56
-    #[arg(long, value_name = "SHAPE", value_parser = list, requires = "weights")]
-    input: Option<Dims<usize>>,
+    /// A model's input: a picture or a tensor's file, as FILE or NAME=FILE. Or, with no file, one layer's, such as 1,64,56,56
+    #[arg(long, value_name = "FILE|SHAPE")]
+    pub input: Vec<String>,
+    /// The value of a dimension that a model leaves open; may be repeated
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = dimension)]
+    pub dimensions: Vec<(String, usize)>,
+    /// Plan both gradients of a model's convolutions and products too
+    #[arg(long)]
+    training: bool,
     /// The shape of that layer's weights, such as 64,64,3,3
-    #[arg(long, value_name = "SHAPE", value_parser = list, requires = "input")]
+    #[arg(long, value_name = "SHAPE", value_parser = list, requires = "input", conflicts_with = "jobs")]
     weights: Option<Dims<usize>>,
     /// Keep the jobs whose name contains this
     #[arg(long, value_name = "TEXT")]
@@ -39,7 +46,7 @@ pub struct JobArgs {
     #[command(flatten)]
     geometry: GeometryArgs,
     #[command(flatten)]
-    planner: PlannerArgs,
+    pub planner: PlannerArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -62,13 +69,71 @@ enum LayoutName {
     ChannelsLast,
 }
 
+fn dimension(text: &str) -> Result<(String, usize)> {
+    let (name, value) = text.rsplit_once('=').context("give NAME=N")?;
+    Ok((name.into(), value.trim().parse()?))
+}
+
 impl JobArgs {
+    /// The file, if it is an ONNX model.
+    pub fn model(&self) -> Result<Option<&Path>> {
+        let model =
+            self.jobs.as_deref().filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx")));
+        let for_jobs = self.only.is_some()
+            || self.pass.is_some()
+            || self.layout.is_some()
+            || self.geometry.geometry() != Geometry::default();
+        ensure!(
+            model.is_none() || !for_jobs,
+            "--only, --pass, --layout and a layer's settings go with jobs, not with a model"
+        );
+        ensure!(
+            model.is_some() || self.dimensions.is_empty() && !self.training,
+            "--dim and --training go with a .onnx file"
+        );
+        Ok(model)
+    }
+
+    pub fn has_planning_flags(&self) -> bool {
+        self.batch.is_some() || self.input_type.is_some() || self.training
+    }
+
+    /// What a report is called.
+    pub fn title(&self) -> String {
+        match &self.jobs {
+            Some(path) => path.file_name().unwrap_or_default().display().to_string(),
+            None if self.input.is_empty() => "The convolutions of ResNet-50".into(),
+            None => "One layer".into(),
+        }
+    }
+
+    /// Plans a model without its data.
+    pub fn survey(&self, path: &Path) -> Result<Survey> {
+        ensure!(self.input.is_empty(), "a model is planned without --input; give open dimensions with --dim NAME=N");
+        let (graph, mut dimensions) = (Graph::read_onnx(path)?, self.dimensions.clone());
+        if let Some(batch) = self.batch {
+            let first = graph.inputs().first().and_then(|input| input.shape.as_ref()?.first());
+            let Some(Dimension::Named(name)) = first else {
+                anyhow::bail!("--batch needs a model that leaves its batch size open")
+            };
+            dimensions.push((name.clone(), batch));
+        }
+        for input in graph.inputs() {
+            input.shape_with(&dimensions).map_err(|error| anyhow::anyhow!("{error}; give it with --dim NAME=N"))?;
+        }
+        let (target, options, training) = (self.planner.target.clone(), self.planner.options(), self.training);
+        let dtype = self.input_type.as_deref().map(str::parse).transpose()?;
+        Ok(Survey::of_graph(&graph, &SurveySettings { target, options, dimensions, dtype, training })?)
+    }
+
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let geometry = self.geometry.geometry();
-        let mut jobs = if let (Some(x), Some(w)) = (&self.input, &self.weights) {
+        let mut jobs = if let ([x], Some(w)) = (&self.input[..], &self.weights) {
+            let x = &list(x).context("--input")?;
             let name = Some(format!("{x:?} by {w:?}"));
             vec![Job { name, ..Job::new(ConvParams::from_shapes(x, w, &geometry)?) }]
         } else {
+            ensure!(self.input.is_empty(), "--input goes with a .onnx file, or once with --weights");
             ensure!(geometry == Geometry::default(), "--stride, --padding and the like go with --input and --weights");
             self.jobs.as_deref().map_or_else(|| Ok(resnet50()), tilewright_files::read_jobs)?
         };

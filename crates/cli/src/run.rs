@@ -6,22 +6,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use tilewright::model::Survey;
 use tilewright::trial::Trial;
 use tilewright::tuning::Tuning;
-use tilewright::{Job, Machine, Plan, Target};
+use tilewright::{Job, Machine, Plan};
 use tilewright_files::write_atomically;
 use tilewright_report::{Measurement, RunReport, printable};
 
 use crate::arguments::use_tuning;
 use crate::jobs::{JobArgs, name, plan_all};
+use crate::model::ModelArgs;
 use crate::output::{Output, note, progress};
+use crate::reports::ReportArgs;
 
 const TUNING_FILE: &str = "tilewright-tuning.json";
 
-/// Plan, time and check convolutions on random data: ResNet-50's, a job file's or one by its shapes
+/// Run an ONNX model; or plan, time and check convolutions on random data: ResNet-50's, a job file's or one by its shapes
 #[derive(Args)]
 #[command(after_help = "Examples:
   tilewright run
+  tilewright run model.onnx --input photo.jpg --profile
   tilewright run --pass weight_grad --batch 8 --only layer3
   tilewright run --input 1,64,56,56 --weights 64,1,7,7 --groups 64 --padding same
   tilewright run jobs.jsonl --tune --tuning plans.json")]
@@ -40,6 +44,10 @@ pub struct Run {
     tuning: Option<PathBuf>,
     #[command(flatten)]
     jobs: JobArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -48,6 +56,15 @@ fn seconds(text: &str) -> Result<Duration> {
 
 impl Run {
     pub fn execute(self, output: Output) -> Result<()> {
+        if let Some(path) = self.jobs.model()? {
+            ensure!(!self.tune, "--tune goes with jobs, not with a model");
+            use_tuning(self.tuning.as_deref())?;
+            return self.model.execute(path, &self.jobs, &self.reports, output);
+        }
+        ensure!(
+            self.model == ModelArgs::default(),
+            "--output, --profile and a picture's settings go with a .onnx file"
+        );
         let jobs = self.jobs.jobs()?;
         let tuning = self.tuning.as_deref().or(self.tune.then_some(Path::new(TUNING_FILE)));
         if let Some(path) = tuning.filter(|_| self.tune) {
@@ -68,6 +85,11 @@ impl Run {
         let (machine, threads) = (Machine::host().clone(), jobs.iter().map(threads).max().unwrap_or(1));
         let peak_gflops = tilewright::measure_peak_gflops() * threads as f64;
         let report = RunReport { machine, threads, peak_gflops, layers };
+        self.reports.write(&self.jobs.title(), || {
+            let mut survey = Survey::of_jobs(&jobs, &plans)?;
+            survey.layers.iter_mut().zip(&report.layers).for_each(|(layer, run)| layer.measured_seconds = run.seconds);
+            Ok(survey)
+        })?;
         output.print(&report, &report)?;
         let wrong = report.layers.iter().filter(|layer| !layer.correct).count();
         ensure!(wrong == 0, "{wrong} result(s) differ from the reference by more than the format allows");
@@ -122,9 +144,5 @@ fn measure(job: &Job, plan: &Plan, budget: Duration) -> Result<Measurement> {
 }
 
 fn threads(job: &Job) -> usize {
-    let available = Machine::host().threads;
-    match job.target() {
-        Ok(Target::Host(options)) => options.threads.map_or(available, |asked| asked.min(available)),
-        _ => 1,
-    }
+    job.target().map_or(1, |target| tilewright_report::threads(&target))
 }

@@ -5,12 +5,16 @@
 mod atomic;
 mod convert;
 mod error;
+#[cfg(feature = "images")]
+mod image;
 mod jobs;
 mod npy;
 mod safetensors;
 mod source;
 mod tensors;
 
+#[cfg(feature = "images")]
+pub use self::image::{Preprocessing, is_image, read_image, read_labels};
 pub use atomic::write_atomically;
 pub use convert::{Conversion, Converted};
 pub use error::{FileError, Result};

@@ -63,6 +63,21 @@ impl Model {
         outputs.into_iter().map(|output| output.fill(Some(0.0), |_| Ok(()))).collect()
     }
 
+    /// Runs the model for about `seconds`, and gives each step's name, operator, method, estimate and measured time.
+    #[pyo3(signature = (*inputs, seconds=0.5))]
+    fn profile<'py>(&self, inputs: &Bound<'py, PyTuple>, seconds: f64) -> Result<Bound<'py, PyAny>> {
+        let (py, inputs, budget) = (inputs.py(), self.borrow(inputs, None)?, crate::settings::duration(seconds)?);
+        let views: Vec<View> = inputs.iter().map(|input| input.view().clone()).collect();
+        let describe = |layer: &tilewright::model::Layer| {
+            let (mut object, plan) = (serde_json::json!(layer), layer.plan.as_ref());
+            object["method"] = plan.map(|plan| plan.explain().method).into();
+            object["estimated_seconds"] = plan.and_then(tilewright::Plan::seconds).into();
+            object
+        };
+        let survey = py.detach(|| self.0.profile(&views, budget))?;
+        arguments::plain(py, &survey.layers.iter().map(describe).collect::<Vec<_>>())
+    }
+
     /// For each input, its "name", "dtype" and "shape", in which a dimension that calls choose has a name.
     #[getter]
     fn inputs<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {

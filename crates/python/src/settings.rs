@@ -107,7 +107,7 @@ pub fn time_plans(py: Python, job: &Bound<PyAny>, candidates: isize, seconds: f6
     Ok(timed.into_iter().map(|timed| (Plan(timed.plan), timed.seconds)).collect())
 }
 
-fn duration(seconds: f64) -> Result<Duration> {
+pub fn duration(seconds: f64) -> Result<Duration> {
     Duration::try_from_secs_f64(seconds).map_err(|_| value_error(format!("seconds is {seconds}; it must be 0 or more")))
 }
 

@@ -114,10 +114,12 @@ fn is_infinite(call: &mut Call) -> Result<Id> {
 
 fn modulo(call: &mut Call) -> Result<Id> {
     let inputs @ [x, _] = call.inputs()?;
-    let quotient =
-        if call.flag("fmod", false)? { "where(x / y < 0, ceil(x / y), floor(x / y))" } else { "floor(x / y)" };
     // The product is exact in double precision, and the remainder would be lost in its rounding otherwise.
-    let wide = call.formula_as(&format!("where({quotient} == 0, x, x - {quotient} * y)"), &inputs, DType::F64)?;
+    let formula = "where(abs(x) < abs(y), x, x - where(x / y < 0, ceil(x / y), floor(x / y)) * y)";
+    let mut wide = call.formula_as(formula, &inputs, DType::F64)?;
+    if !call.flag("fmod", false)? {
+        wide = call.formula("where(x < 0 and y > 0 or x > 0 and y < 0, x + y, x)", &[wide, inputs[1]])?;
+    }
     let dtype = call[x].dtype;
     call.cast(wide, dtype)
 }

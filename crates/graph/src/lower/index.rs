@@ -80,8 +80,13 @@ fn pad(call: &mut Call) -> Result<Id> {
     };
     for (at, &axis) in axes.iter().enumerate() {
         let ends = [pads[at], pads[axes.len() + at]];
-        let ([cut_low, cut_high], [low, high]) = (ends.map(|pad| (-pad).max(0)), ends.map(|pad| pad.max(0)));
-        let size = call[x].shape[axis] as i64 - cut_low - cut_high;
+        let (whole, [mut low, mut high]) = (call[x].shape[axis] as i64, ends.map(|pad| pad.max(0)));
+        let [cut_low, cut_high] = ends.map(|pad| (-pad).max(0));
+        let mut size = whole - cut_low - cut_high;
+        if size < 0 && mode == "constant" && size + low + high >= 0 {
+            // The cut at one end reaches into the padding at the other.
+            (low, high, size) = (0, size + low + high, 0);
+        }
         ensure!(size >= 0, "pads of {ends:?} cut more than axis {axis} of shape {:?} has", call[x].shape);
         ensure!(size > 0 || mode == "constant" || low + high == 0, "axis {axis} is empty, so has nothing to {mode}");
         x = call.slice(x, axis, cut_low as usize, size as usize, 1)?;

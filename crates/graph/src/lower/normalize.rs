@@ -101,7 +101,6 @@ fn unit_norm(call: &mut Call) -> Result<Id> {
 
 fn softmax(call: &mut Call, row_op: RowOp) -> Result<Id> {
     let x = call.input(0)?;
-    call.expect_floats(&[x])?;
     let (shape, over_all_later_axes) = (call.shape(x), call.opset < 13);
     let axis = call.axis(shape.len(), if over_all_later_axes { 1 } else { -1 })?;
     let rows = match over_all_later_axes {
@@ -109,6 +108,12 @@ fn softmax(call: &mut Call, row_op: RowOp) -> Result<Id> {
         false => call.swap_axes(x, axis, shape.len() - 1)?,
     };
     let rows_shape = call.shape(rows);
-    let result = call.kernel(Kernel::Rows(row_op), &[rows], &rows_shape, DType::F32)?;
+    let result = if call[x].dtype == DType::F64 {
+        let total = call.reduce(ReduceOp::LogAdd, rows, &[rows_shape.len() - 1], 1.0)?;
+        call.formula(if row_op == RowOp::Softmax { "exp(x - y)" } else { "x - y" }, &[rows, total])?
+    } else {
+        call.expect_floats(&[x])?;
+        call.kernel(Kernel::Rows(row_op), &[rows], &rows_shape, DType::F32)?
+    };
     if over_all_later_axes { call.reshape(result, &shape) } else { call.swap_axes(result, axis, shape.len() - 1) }
 }

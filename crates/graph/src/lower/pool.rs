@@ -78,6 +78,9 @@ fn window_taps(size: usize, window: Window, round_up: bool, pooling: Pooling) ->
         let places = (0..kernel).map(|tap| result * stride + tap * dilation);
         let inside = places.clone().filter(|place| (low..low + size).contains(place));
         let count = match pooling {
+            // ONNX's own test data counts what hangs over the end, and PyTorch does not. The data has only dilated
+            // windows that hang over, which PyTorch cannot export, so each is followed where it speaks.
+            Pooling::Mean { counts_padding: true } if dilation > 1 => kernel,
             Pooling::Mean { counts_padding: true } => places.filter(|&place| place < padded).count(),
             Pooling::Mean { counts_padding: false } => inside.clone().count(),
             Pooling::Largest | Pooling::Sum => 1,

@@ -17,13 +17,16 @@
 //! ```
 
 mod constants;
+mod profile;
 mod program;
+mod survey;
 mod work;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use program::Program;
+pub use survey::{Footprint, Layer, Survey, SurveySettings};
 use tilewright_core::ensure;
 use tilewright_graph::{Argument, Constant, in_context};
 pub use tilewright_graph::{Attribute, Dimension, Graph, Input, OPSETS, Value, operator_names};
