@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import save_file
 from support import randn, run_python
@@ -17,7 +18,19 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # The files that examples take a reader to have.
+
+
+def write_model(path):
+    """A classifier of 32x32 pictures, with an open batch size."""
+    body = "c = Conv(x, w) r = Relu(c) p = GlobalAveragePool(r) f = Flatten(p) y = Gemm(f, m)"
+    text = f'<ir_version: 10, opset_import: ["": 20]> g (float[batch,3,32,32] x) => (float[batch,10] y) {{ {body} }}'
+    model, weights = onnx.parser.parse_model(text), {"w": randn(8, 3, 3, 3), "m": randn(8, 10)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    onnx.save(model, path)
+
+
 SAMPLES = {
+    "model.onnx": write_model,
     "jobs.jsonl": lambda path: shutil.copy(ROOT / "examples/jobs.jsonl", path),
     "image.npy": lambda path: np.save(path, randn(1, 3, 32, 32)),
     "x.npy": lambda path: np.save(path, randn(2, 4, 8, 8)),
