@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use tilewright_streams::codec::Single;
-use tilewright_vector::{Kernel, MAX_LANES, Vector};
+use tilewright_vector::{Kernel, MAX_LANES, Vector, prefetch};
 
 use crate::{Machine, threads};
 
@@ -19,6 +19,7 @@ const CHUNK: usize = 2048;
 pub(super) trait Formula<const N: usize> {
     /// Whether both values are summed for each channel, or else the first is written.
     const SUMS: bool;
+    const READS_DY: bool = false;
     fn of<V: Vector>(x: V, dy: V, factors: &[V; N], bounds: [V; 2]) -> [V; 2];
 }
 
@@ -53,6 +54,7 @@ fn unclamped<V: Vector>(dy: V, result: V, [least, most]: [V; 2]) -> V {
 
 impl Formula<3> for GradientSums {
     const SUMS: bool = true;
+    const READS_DY: bool = true;
 
     #[inline(always)]
     fn of<V: Vector>(x: V, dy: V, &[scale, shift, mean]: &[V; 3], bounds: [V; 2]) -> [V; 2] {
@@ -63,6 +65,7 @@ impl Formula<3> for GradientSums {
 
 impl<const FROM_BATCH: bool> Formula<5> for InputGradient<FROM_BATCH> {
     const SUMS: bool = false;
+    const READS_DY: bool = true;
 
     #[inline(always)]
     fn of<V: Vector>(x: V, dy: V, &[scale, shift, mean, slope, offset]: &[V; 5], bounds: [V; 2]) -> [V; 2] {
@@ -186,7 +189,14 @@ impl<F: Formula<N>, const N: usize> Sweep<'_, F, N> {
             for (lanes, all) in factors.iter_mut().zip(&self.factors) {
                 *lanes = Single::read(all.as_ptr().add(first), count);
             }
+            // Column order hides the stream from the processor, so the next rows are asked for as they lie.
+            let mut ahead = rows.end * channels + first * ROWS;
             for row in rows {
+                prefetch(self.tensors[0].as_ptr().wrapping_add(ahead));
+                if F::READS_DY {
+                    prefetch(self.tensors[1].as_ptr().wrapping_add(ahead));
+                }
+                ahead += count;
                 self.step(row * channels + first, count, &factors, &mut sums);
             }
             for (which, sum) in sums.into_iter().enumerate().filter(|_| F::SUMS) {
