@@ -177,6 +177,7 @@ impl Machine {
 
     /// Checks that every figure is one that a machine could have.
     pub fn validate(&self) -> Result<()> {
+        ensure!(!self.name.contains(char::is_control), "name is {:?}; it must have no control characters", self.name);
         let Overheads { sync, launch, transpose, gather, exchange_conflict_percent } = self.overheads;
         for (name, value, range) in [
             ("tiles", self.tiles, 1..=1 << 20),

@@ -66,6 +66,7 @@ fn a_nonsensical_machine_file_is_refused() {
         ("", &["missing field `tiles`"][..]),
         ("tiles = ", &["line 1"]),
         ("base = 'ipu3'", &["unknown tile machine \"ipu3\""]),
+        ("base = 'ipu2'\nname = \"a\\u001b[2J\"", &["no control characters"]),
         ("version = 2", &["version is 2"]),
         ("base = 'ipu2'\ntile = 4", &["did you mean \"tiles\""]),
         ("base = 'ipu2'\ntiles = 0", &["tiles is 0", "from 1"]),
