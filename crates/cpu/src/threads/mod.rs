@@ -3,6 +3,7 @@
 mod float_mode;
 #[cfg(unix)]
 mod openmp;
+mod placement;
 mod pool;
 mod scratch;
 

@@ -8,13 +8,13 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicUsize};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{hint, iter};
 
-use super::{Executor, MAX_THREADS, cores};
+use super::{Executor, MAX_THREADS, cores, placement};
 
 /// Long enough to bridge the gap between two calls from Python; short enough that a call a millisecond costs 5% of a core.
 const SPIN: Duration = Duration::from_micros(50);
@@ -34,6 +34,7 @@ pub(super) struct Pool;
 #[repr(align(128))]
 struct Seat {
     state: AtomicU8,
+    callers_core: AtomicI32,
     job: AtomicPtr<()>,
     worker: AtomicUsize,
     next_task: AtomicUsize,
@@ -67,9 +68,10 @@ impl Executor for Pool {
 
         let (share, longer) = (tasks / (helpers + 1), tasks % (helpers + 1));
         let start = |worker: usize| worker * share + worker.min(longer);
-        let mut neighbour = &own;
+        let (mut neighbour, core) = (&own, placement::current_core());
         for (seat, worker) in team().map(|helper| &helper.seat).chain([&own]).zip((0..=helpers).rev()) {
             seat.job.store(from_ref(&job).cast_mut().cast(), Relaxed);
+            seat.callers_core.store(core, Relaxed);
             seat.worker.store(worker, Relaxed);
             seat.next_task.store(start(worker), Relaxed);
             seat.end_task.store(start(worker + 1), Relaxed);
@@ -122,6 +124,10 @@ impl Helper {
         loop {
             if !(spins && spin_until(offered)) {
                 thread::park();
+            }
+            if spins {
+                // Even after an offer that was withdrawn: sharing a core is why it was missed.
+                placement::leave(self.seat.callers_core.load(Relaxed));
             }
             if state.compare_exchange(OFFERED, WORKING, Acquire, Relaxed).is_err() {
                 continue;
