@@ -1,7 +1,8 @@
 //! Weights that are packed once for many calls.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tilewright_core::{Cast, DType, MemoryOrder, Result, Tensor, View};
 use tilewright_kernels::product::W;
 
@@ -16,7 +17,8 @@ const MOST_PACKINGS: usize = 4;
 #[derive(Debug)]
 pub struct PackedWeights {
     tensor: Arc<Tensor>,
-    packings: RwLock<Vec<(Signature, Arc<Tensor>)>>,
+    /// Not behind a lock, which a forked child might find held by a thread that it does not have.
+    packings: ArcSwap<Vec<(Signature, Arc<Tensor>)>>,
 }
 
 /// Whatever decides where each packed weight lies. It leaves out the input's size, so that other sizes share a packing.
@@ -68,7 +70,7 @@ impl PackedWeights {
 
     /// As [`new`](Self::new) without the copy, for weights that nothing can change.
     pub fn shared(tensor: Arc<Tensor>) -> Self {
-        Self { tensor, packings: RwLock::default() }
+        Self { tensor, packings: ArcSwap::default() }
     }
 
     /// The copy, whose layout and format belong in the job.
@@ -86,19 +88,17 @@ impl PackedWeights {
         let find = |packings: &[(Signature, Arc<Tensor>)]| {
             packings.iter().find(|each| each.0 == *signature).map(|each| each.1.clone())
         };
-        if let Some(packing) = find(&self.packings.read().unwrap_or_else(PoisonError::into_inner)) {
+        if let Some(packing) = find(&self.packings.load()) {
             return Ok(packing);
         }
-        // No lock is held meanwhile, since packing runs on the threads that other callers may be waiting on.
         let mut packing = Tensor::zeros(DType::F32, &[floats], MemoryOrder::ChannelsFirst)?;
         crate::threads::prefer_huge_pages(packing.view_mut().bytes_mut());
         pack(packing.view_mut().elements_mut()?);
-        let mut packings = self.packings.write().unwrap_or_else(PoisonError::into_inner);
-        Ok(find(&packings).unwrap_or_else(|| {
-            let packing = Arc::new(packing);
-            packings.insert(0, (signature.clone(), packing.clone()));
-            packings.truncate(MOST_PACKINGS);
-            packing
-        }))
+        let packing = Arc::new(packing);
+        self.packings.rcu(|old| {
+            let others = old.iter().filter(|each| each.0 != *signature).cloned();
+            [(signature.clone(), packing.clone())].into_iter().chain(others).take(MOST_PACKINGS).collect::<Vec<_>>()
+        });
+        Ok(packing)
     }
 }
