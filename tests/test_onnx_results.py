@@ -153,6 +153,30 @@ def test_fusion(load, body, expected):
     assert steps(model, x) == expected
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_gate_scales_the_weights_of_one_sample(load, batch):
+    body = "p = GlobalAveragePool(x) g = Sigmoid(p) s = Mul(g, x) y = Conv<pads=[1,0,1,0]>(s, w)"
+    source = parse(f"(float[n,8,12,12] x) => (float[?,?,?,?] y) {{ {body} }}", w=randn(5, 8, 3, 2))
+    x, model = randn(batch, 8, 12, 12), load(source)
+    assert_same(model(x), witness(source, x))
+    [scaled] = [step["shape"] for step in model.profile(x, seconds=0) if step["operator"] == "Mul"]
+    assert np.prod(scaled) == (5 * 8 * 3 * 2 if batch == 1 else x.size)
+
+
+@pytest.mark.parametrize(
+    ("settings", "last"),
+    [("pads=[1,1,1,1]", "Add(p, x)"), ("strides=[2,2], pads=[0,0,1,1]", "Relu(p)"), ("dilations=[3,1]", "Relu(p)")],
+)
+def test_chains_beyond_the_cache_run_in_bands(load, settings, last):
+    body = f"e = Conv(x, a) r = Relu(e) d = Conv<group=32, {settings}>(r, b) p = Conv(d, c) y = {last}"
+    weights = {"a": randn(32, 2, 1, 1), "b": randn(32, 1, 3, 3), "c": randn(2, 32, 1, 1)}
+    source = parse(f"(float[2,2,h,w] x) => (float[?,?,?,?] y) {{ {body} }}", **weights)
+    x, model = randn(2, 2, 103, tw.describe_target()["l3_bytes"] // (400 * 103)), load(source)
+    assert_same(model(x), witness(source, x))
+    assert len(steps(model, x)) >= 6
+    assert len(steps(load(source, reproducible=True), x)) == 3
+
+
 DYNAMIC = """(float[n,8,h,w] x, float[n,?] z) => (float[n,?] y, int64[4] s) {
     c = Conv(x, k)  s = Shape(c)  b = Gather(s, first)  to = Concat<axis=0>(b, rest)  f = Reshape(c, to)
     y = Concat<axis=1>(f, z) }"""

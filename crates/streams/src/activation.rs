@@ -6,7 +6,7 @@ use tilewright_core::Activation;
 use tilewright_vector::{Kernel, Supported, Vector};
 
 use crate::codec::{Single, for_each_vector};
-use crate::math::{clamp, erfc_of_positive, sigmoid, tanh};
+use crate::math::{clamp, erfc_of_positive, tanh, times_sigmoid};
 
 /// `sqrt(8 / pi)`.
 const GELU_SLOPE: f32 = 1.595_769;
@@ -57,16 +57,16 @@ impl Kernel for Activate {
             Activation::Relu => each!(|x| x.filled(0.0).max(x)),
             Activation::Relu6 => each!(|x| clamp(x, 0.0, 6.0)),
             Activation::LeakyRelu(slope) => each!(|x| x.if_less(x.filled(0.0), x * x.filled(slope), x)),
-            Activation::Sigmoid => each!(|x| sigmoid(x)),
+            Activation::Sigmoid => each!(|x| times_sigmoid(x.filled(1.0), x)),
             Activation::Tanh => each!(|x| tanh(x)),
             Activation::Gelu => each!(|x| {
                 let tail = erfc_of_positive(x.abs() * x.filled(FRAC_1_SQRT_2), x * x.filled(0.5) * x) * x.filled(0.5);
                 gated(x, x.if_less(x.filled(0.0), tail, x.filled(1.0) - tail))
             }),
             Activation::GeluTanh => {
-                each!(|x| gated(x, sigmoid(x * (x * x).mul_add(x.filled(0.044715 * GELU_SLOPE), x.filled(GELU_SLOPE)))))
+                each!(|x| times_sigmoid(x, x * (x * x).mul_add(x.filled(0.044715 * GELU_SLOPE), x.filled(GELU_SLOPE))))
             }
-            Activation::Silu => each!(|x| gated(x, sigmoid(x))),
+            Activation::Silu => each!(|x| times_sigmoid(x, x)),
             Activation::HardSigmoid => each!(|x| hard_sigmoid(x)),
             Activation::HardSwish => each!(|x| gated(x, hard_sigmoid(x))),
         }

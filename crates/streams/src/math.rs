@@ -98,9 +98,16 @@ pub fn log<V: Vector>(x: V) -> V {
     x.if_less(x.filled(f32::INFINITY), finite, x)
 }
 
+/// `factor * sigmoid(x)`, which is zero for a very negative `x` whatever the factor.
 #[inline(always)]
-pub fn sigmoid<V: Vector>(x: V) -> V {
-    x.filled(1.0) / (x.filled(1.0) + exp(x.filled(0.0) - x))
+pub fn times_sigmoid<V: Vector>(factor: V, x: V) -> V {
+    // Within these bounds the power of two fits an exponent field in one piece.
+    let (bounded, rounder, one) = (clamp(x, -88.0, 87.0), x.filled(ROUNDER), x.filled(1.0));
+    let rounded = bounded.mul_add(x.filled(-LOG2_E), rounder);
+    let power = rounder - rounded;
+    let rest = power.mul_add(x.filled(LN_2_PARTS[1]), power.mul_add(x.filled(LN_2_PARTS[0]), x.filled(0.0) - bounded));
+    let divisor = polynomial(rest, EXP).mul_add(rounded.shift_left(23).add_bits(one), one);
+    x.if_less(x.filled(-88.0), x.filled(0.0), factor) / divisor
 }
 
 #[inline(always)]

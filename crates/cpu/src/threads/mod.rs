@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 pub use float_mode::with_denormals_flushed;
 #[cfg(unix)]
 pub use openmp::share_openmp;
+pub use pool::KeepAwake;
 pub use scratch::{prefer_huge_pages, with_scratch};
 use tilewright_core::{Error, Result};
 

@@ -19,6 +19,9 @@ use super::{Executor, MAX_THREADS, cores, placement};
 /// Long enough to bridge the gap between two calls from Python; short enough that a call a millisecond costs 5% of a core.
 const SPIN: Duration = Duration::from_micros(50);
 
+/// The same while a [`KeepAwake`] lasts.
+const LONG_SPIN: Duration = Duration::from_millis(1);
+
 const IDLE: u8 = 0;
 const OFFERED: u8 = 1;
 const WORKING: u8 = 2;
@@ -28,6 +31,27 @@ const AWAITED: u8 = 3;
 static FIRST_HELPER: AtomicPtr<Helper> = AtomicPtr::new(null_mut());
 
 pub(super) struct Pool;
+
+/// The number of [`KeepAwake`]s.
+static AWAKE: AtomicUsize = AtomicUsize::new(0);
+
+/// While one lasts, idle helpers wait longer before they sleep, so that they outlast a network's small steps.
+#[derive(Debug)]
+pub struct KeepAwake(());
+
+impl KeepAwake {
+    /// Starts one.
+    pub fn begin() -> Self {
+        AWAKE.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for KeepAwake {
+    fn drop(&mut self) {
+        AWAKE.fetch_sub(1, Relaxed);
+    }
+}
 
 /// One worker's place in a job: all that passes between it and the caller, in one cache line.
 #[derive(Default)]
@@ -166,7 +190,7 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
             }
             hint::spin_loop();
         }
-        if start.get_or_insert_with(Instant::now).elapsed() > SPIN {
+        if start.get_or_insert_with(Instant::now).elapsed() > if AWAKE.load(Relaxed) > 0 { LONG_SPIN } else { SPIN } {
             return false;
         }
     }

@@ -27,6 +27,35 @@ pub fn absorb_padding(rewriter: &mut Rewriter, operation: &Operation) -> Result<
     rewriter.network.kernel(Kernel::Conv(convolution), &inputs, &operation.shape, operation.dtype).map(Some)
 }
 
+/// Scales the weights in place of the input, where a gate such as squeeze-and-excitation's scales one sample's channels.
+pub fn absorb_gate(rewriter: &mut Rewriter, operation: &Operation) -> Result<Option<Id>> {
+    /// The weights are then not packed ahead, so they must be this much smaller than the input.
+    const WORTHWHILE: usize = 4;
+    let Op::Kernel(Kernel::Conv(Convolution { params, .. })) = &operation.op else { return Ok(None) };
+    let (network, mut inputs) = (&mut rewriter.network, operation.inputs.clone());
+    let gated = &network[inputs[0]];
+    let (Op::Kernel(Kernel::Map(expr)), &[a, b]) = (&gated.op, &gated.inputs[..]) else { return Ok(None) };
+    let (x, gate) = if network.len(a) > network.len(b) { (a, b) } else { (b, a) };
+    let mut per_channel = Dims::from_elem(1, gated.shape.len());
+    per_channel[1] = params.in_channels_per_group;
+    let suits = expr.nodes() == [Node::Input(0), Node::Input(1), Node::Binary(BinaryOp::Mul)]
+        && (params.groups, params.transposed_weights) == (1, false)
+        && (&network[x].shape, &network[gate].shape) == (&gated.shape, &per_channel)
+        && WORTHWHILE * network.len(inputs[1]) <= network.len(x);
+    if !suits || rewriter.shared[inputs[0].0] || rewriter.cache_bytes.is_none() {
+        return Ok(None);
+    }
+    network.origin = gated.origin;
+    // Stored with the output channels adjacent, which is how the lanes run.
+    let last = network.rank(inputs[1]) - 1;
+    let (weights, gate) = (network.swap_axes(inputs[1], 0, last)?, network.swap_axes(gate, 0, last)?);
+    let shape = network.shape(weights);
+    let weights = network.kernel(Kernel::Cast(Default::default()), &[weights], &shape, DType::F32)?;
+    let scaled = network.binary(BinaryOp::Mul, weights, gate)?;
+    (inputs[0], inputs[1]) = (x, network.swap_axes(scaled, 0, last)?);
+    network.add_like(operation, &inputs).map(Some)
+}
+
 /// A convolution whose result has one reader, which may see it reshaped or transposed.
 struct Producer {
     operation: Operation,

@@ -1,6 +1,7 @@
 //! Rewrites that leave fewer passes over memory.
 
 mod activation;
+mod bands;
 mod convolution;
 mod formula;
 
@@ -16,18 +17,28 @@ struct Rewriter<'a> {
     /// For each result so far, whether several operations read it.
     shared: Vec<bool>,
     runner: Runner<'a>,
+    /// The size of the last cache, if the network is for a processor that has one.
+    cache_bytes: Option<usize>,
 }
 
 /// Offers what should stand for an operation, whose inputs are already in the new network.
 type Rule = fn(&mut Rewriter, &Operation) -> Result<Option<Id>>;
 
-pub(crate) fn fuse(network: Network, runner: Runner) -> Result<Network> {
-    let rules: [Rule; 4] = [activation::recognise, convolution::absorb_padding, convolution::absorb_map, merge_maps];
-    rules.into_iter().try_fold(network, |network, rule| rewrite(&network, rule, runner))
+pub(crate) fn fuse(network: Network, runner: Runner, cache_bytes: Option<usize>) -> Result<Network> {
+    let rules: [Rule; 6] = [
+        activation::recognise,
+        convolution::absorb_padding,
+        convolution::absorb_map,
+        convolution::absorb_gate,
+        merge_maps,
+        bands::split_chain,
+    ];
+    rules.into_iter().try_fold(network, |old, rule| {
+        rewrite(&old, rule, Rewriter { network: Network::default(), shared: vec![], runner, cache_bytes })
+    })
 }
 
-fn rewrite(old: &Network, rule: Rule, runner: Runner) -> Result<Network> {
-    let mut rewriter = Rewriter { network: Network::default(), shared: vec![], runner };
+fn rewrite(old: &Network, rule: Rule, mut rewriter: Rewriter) -> Result<Network> {
     let mut renamed: Vec<Id> = Vec::new();
     for (operation, readers) in old.operations.iter().zip(old.readers()) {
         let operation =

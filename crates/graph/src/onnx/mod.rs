@@ -5,6 +5,7 @@ mod tensor;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::io::Read;
 use std::path::Path;
 
 use prost::Message;
@@ -26,7 +27,7 @@ impl Graph {
             let metadata = path.metadata().map_err(unreadable)?;
             ensure!(metadata.is_file(), "it is not a regular file");
             ensure!(metadata.len() <= MAX_FILE_BYTES, "it has {} bytes; ONNX's limit is 2 GiB", metadata.len());
-            import(std::fs::read(path).map_err(unreadable)?.into(), Some(path))
+            import(read_file(path, metadata.len() as usize).map_err(unreadable)?, Some(path))
         };
         read().map_err(in_context(|| path.display().to_string()))
     }
@@ -35,6 +36,16 @@ impl Graph {
     pub fn from_onnx(bytes: Vec<u8>) -> Result<Self> {
         import(bytes.into(), None)
     }
+}
+
+/// Reads into huge pages, as faulting in small ones takes longer than the reading.
+fn read_file(path: &Path, len: usize) -> std::io::Result<Bytes> {
+    let mut pages = memmap2::MmapMut::map_anon(len)?;
+    // Only advice: small pages serve where the system has no huge ones.
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    std::fs::File::open(path)?.read_exact(&mut pages)?;
+    Ok(Bytes::from_owner(pages))
 }
 
 fn is_standard(domain: &str) -> bool {

@@ -94,17 +94,14 @@ fn view(of: &Place, reindex: &Reindex, shape: &[usize]) -> Result<Option<Place>>
     Ok(layout.map(|layout| Place { origin, layout, ..of.clone() }))
 }
 
-/// The order of the input that has the most distinct elements, among those of this rank that are not constant.
+/// The order of the input that has the most distinct elements, among those of this rank; one that varies if as large.
 fn leading_order(inputs: &[Place], rank: usize) -> Option<Dims<usize>> {
     let distinct = |place: &&Place| -> usize {
         place.layout.shape().iter().zip(place.layout.strides()).filter(|axis| *axis.1 != 0).map(|axis| axis.0).product()
     };
-    let varying = inputs.iter().filter(|place| !matches!(place.buffer, Buffer::Constant(_)));
-    varying
-        .filter(|place| place.layout.shape().len() == rank)
-        .rev()
-        .max_by_key(distinct)
-        .map(|place| axis_order(&place.layout))
+    let size = |place: &&Place| (distinct(place), !matches!(place.buffer, Buffer::Constant(_)));
+    let candidates = inputs.iter().filter(|place| place.layout.shape().len() == rank);
+    candidates.rev().max_by_key(size).map(|place| axis_order(&place.layout))
 }
 
 impl Builder {

@@ -71,8 +71,10 @@ pub struct Schedule {
 
 impl Graph {
     /// Infers shapes, folds constants, fuses, and chooses layouts and memory. Weights are not read.
-    pub fn schedule(&self, arguments: &[Argument], runner: Runner) -> Result<Schedule> {
-        let network = fuse::fuse(lower::lower(self, arguments, runner)?, runner)?;
+    ///
+    /// Given the bytes of a processor's last cache, it also makes the rewrites that suit only such a machine.
+    pub fn schedule(&self, arguments: &[Argument], runner: Runner, cache_bytes: Option<usize>) -> Result<Schedule> {
+        let network = fuse::fuse(lower::lower(self, arguments, runner)?, runner, cache_bytes)?;
         Schedule::new(network, arguments, true)
     }
 }

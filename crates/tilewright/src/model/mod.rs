@@ -127,7 +127,7 @@ impl Model {
     }
 
     fn compile(&self, arguments: Vec<Argument>) -> Result<Arc<Program>> {
-        let schedule = self.graph.schedule(&arguments, &program::fold)?;
+        let schedule = self.graph.schedule(&arguments, &program::fold, work::cache_bytes(&self.target))?;
         let program = Arc::new(Program::new(&self.graph, schedule, &self.target, &self.constants)?);
         let mut programs = lock(&self.programs);
         programs.insert(0, (arguments, program.clone()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tilewright_core::ensure;
-use tilewright_cpu::threads::with_scratch;
+use tilewright_cpu::threads::{KeepAwake, with_scratch};
 use tilewright_graph::{Buffer, Graph, Place, Schedule, Step, in_context};
 
 use super::constants::Constants;
@@ -101,6 +101,7 @@ impl Program {
         let all_planned =
             inputs.len() == self.schedule.inputs.len() && inputs.iter().zip(&self.schedule.inputs).all(is_planned);
         ensure!(all_planned, "the inputs are {inputs:?}, which the program was not prepared for");
+        let _awake = KeepAwake::begin();
         with_scratch(self.schedule.working_bytes() / size_of::<f32>(), |memory| {
             for (step, stage) in self.schedule.steps.iter().zip(&self.stages) {
                 self.run_step(step, stage, bytemuck::cast_slice_mut(memory), inputs, outputs)

@@ -8,7 +8,7 @@ use tilewright_core::ensure;
 use tilewright_graph::{Buffer, Convolution, Graph, Kernel, Place, Schedule, Step, in_context};
 
 use super::program::{fold, label};
-use super::work::Work;
+use super::work::{Work, cache_bytes};
 use super::{Dimension, row_major};
 use crate::{DType, Job, MemoryOrder, Pass, Plan, Result, Target, json};
 
@@ -173,7 +173,11 @@ impl Survey {
             options.entry("pass").or_insert(if settings.training { "training_fwd" } else { "inference_fwd" }.into());
         }
 
-        let schedule = graph.schedule(&row_major(graph, &settings.dimensions)?, &fold)?;
+        let schedule = graph.schedule(
+            &row_major(graph, &settings.dimensions)?,
+            &fold,
+            cache_bytes(&target).filter(|_| !settings.training),
+        )?;
         let (mut layers, mut gradients, mut known) = (Vec::new(), Vec::new(), HashMap::new());
         for step in &schedule.steps {
             let context = || in_context(|| label(graph, step));

@@ -25,6 +25,11 @@ pub(super) fn host_options(target: &Target) -> Options {
     if let Target::Host(options) = target { options.clone() } else { Options::default() }
 }
 
+/// What a graph needs to rewrite itself for this processor. Those rewrites depend on the batch size and change bits.
+pub(super) fn cache_bytes(target: &Target) -> Option<usize> {
+    matches!(target, Target::Host(options) if !options.reproducible).then(|| Machine::host().l3_bytes)
+}
+
 /// Whether the step's second operand is a constant that is packed ahead of the call.
 pub(super) fn packs(step: &Step) -> bool {
     matches!(step.kernel, Kernel::Conv(_)) && matches!(step.inputs[1].buffer, Buffer::Constant(_))
