@@ -15,7 +15,7 @@ FOLDER = harness.HOME / "networks"
 
 
 def sample(case: Case) -> Array:
-    return np.random.default_rng(0).standard_normal(case["input"], dtype=np.float32)
+    return np.random.default_rng(0).standard_normal(tuple(map(int, case["input"])), dtype=np.float32)
 
 
 def module(case: Case) -> Any:
@@ -118,7 +118,9 @@ def compare_starts(cases: list[Case], args: Namespace) -> None:
     for case in cases:
         command = [sys.executable, *sys.argv, "--only", case["name"], "--worker"]
         theirs, ours = (
-            np.min([np.float64(subprocess.check_output([*command, engine]).split()) for _ in range(args.rounds)], 0)
+            np.min(
+                [np.loadtxt([subprocess.check_output([*command, engine], text=True)]) for _ in range(args.rounds)], 0
+            )
             for engine in ("onnxruntime", harness.OURS)
         )
         cells = (

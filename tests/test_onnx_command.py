@@ -90,7 +90,7 @@ def test_a_plan_for_the_ipu(run):
     assert plan["estimate"] == conv["estimate"] + product["estimate"]
     assert plan["not_costed"] == {"GlobalAveragePool": 1}
     assert plan["fit"]["fits"]
-    assert not run("plan model.onnx --batch 160 --target ipu2 --tiles 2 --json")["fit"]["fits"]
+    assert not run("plan model.onnx --batch 100 --target ipu2 --tiles 2 --json")["fit"]["fits"]
     assert len(run("plan model.onnx --dim n=1 --target ipu2 --poplibs --json")) == 2
     training = run("plan model.onnx --dim n=1 --target ipu2 --training --json")["layers"][3:]
     assert [layer["operator"] for layer in training] == ["input_grad", "weight_grad", "weight_grad"]

@@ -81,3 +81,39 @@ pub fn relocated(origin: usize, view: &Layout, from: &Layout, to: &Layout) -> Op
     let origin = first.iter().zip(&runs).map(|(index, run)| index * run.2).sum::<isize>();
     inside.then_some((origin.try_into().ok()?, Layout::new(view.shape(), &strides).ok()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+    const SHAPES: [&[usize]; 8] =
+        [&[48], &[8, 6], &[2, 24], &[2, 2, 2, 6], &[4, 1, 12], &[2, 4, 3, 2], &[3, 16], &[2, 4, 6]];
+
+    #[test]
+    fn a_reshape_is_a_view_exactly_when_its_offsets_are_evenly_spaced() {
+        for (order, shape) in ORDERS.iter().flat_map(|order| SHAPES.map(|shape| (order, shape))) {
+            let layout = dense(&[2, 4, 6], order).unwrap();
+            let offsets: Vec<_> = layout.offsets().collect();
+            let neighbours = Layout::contiguous(shape).unwrap();
+            let strides: Vec<_> = neighbours.strides().iter().map(|&next| offsets[next as usize]).collect();
+            let only_candidate = Some(Layout::new(shape, &strides).unwrap());
+            assert_eq!(reshaped(&layout, shape), only_candidate.filter(|view| view.offsets().eq(layout.offsets())));
+        }
+    }
+
+    #[test]
+    fn a_relocated_view_names_the_same_elements() {
+        let mut moved = 0;
+        for (order, shape) in ORDERS.iter().flat_map(|order| SHAPES.map(|shape| (order, shape))) {
+            let from = dense(&[2, 4, 6], order).unwrap();
+            let to = Layout::new(from.shape(), dense(&[2, 7, 6], order).unwrap().strides()).unwrap();
+            let places: std::collections::HashMap<_, _> = from.offsets().zip(to.offsets()).collect();
+            let Some(view) = reshaped(&from, shape) else { continue };
+            let Some((0, new)) = relocated(0, &view, &from, &to) else { continue };
+            assert!(new.offsets().eq(view.offsets().map(|offset| places[&offset])), "{order:?} {shape:?}");
+            moved += 1;
+        }
+        assert!(moved >= 3 * ORDERS.len());
+    }
+}
