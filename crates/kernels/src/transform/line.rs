@@ -64,8 +64,6 @@ pub(super) struct Extremes<V> {
     /// The least of the lines' largest, and the largest of their least.
     quietest_line: V,
     highest_floor: V,
-    /// Whether one line was uneven in every lane.
-    uneven_line: bool,
 }
 
 #[inline(always)]
@@ -76,7 +74,7 @@ fn ordered<V: Vector>(a: V, b: V) -> (V, V) {
 impl<V: Vector> Extremes<V> {
     #[inline(always)]
     fn new(zero: V) -> Self {
-        Self { largest: zero, quietest_line: zero.filled(f32::INFINITY), highest_floor: zero, uneven_line: false }
+        Self { largest: zero, quietest_line: zero.filled(f32::INFINITY), highest_floor: zero }
     }
 
     #[inline(always)]
@@ -84,7 +82,10 @@ impl<V: Vector> Extremes<V> {
         self.largest = ordered(self.largest, largest).1;
         self.quietest_line = ordered(self.quietest_line, largest).0;
         self.highest_floor = ordered(self.highest_floor, least).1;
-        self.uneven_line |= largest.less_bits(least * least.filled(UNEVEN)) == 0;
+        if largest.less_bits(least * least.filled(UNEVEN)) == 0 {
+// Uneven in every lane, which is as bad as a silent line.
+self.quietest_line = least.filled(0.0);
+}
     }
 
     #[inline(always)]
@@ -92,7 +93,7 @@ impl<V: Vector> Extremes<V> {
         let small = ordered(self.quietest_line, self.highest_floor).0;
         if !all_finite(self.largest) {
             Verdict::NotFinite
-        } else if self.uneven_line || (small * small.filled(UNEVEN)).less_bits(self.largest) != 0 {
+        } else if (small * small.filled(UNEVEN)).less_bits(self.largest) != 0 {
             Verdict::Uneven
         } else {
             Verdict::Even
