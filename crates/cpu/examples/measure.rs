@@ -89,9 +89,16 @@ fn answer(request: &Request) -> Result<Value, Box<dyn Error>> {
 /// A plan's constraints with one or two decisions changed, or with all but one left to the planner.
 fn changed(random: &mut Rng, mut constraints: Constraints) -> Constraints {
     if random.u8(..3) == 0 {
-        let Constraints { swap_operands, fold_phases, lanes, algorithms, slide_axis, .. } = constraints;
-        constraints =
-            Constraints { swap_operands, fold_phases, lanes, algorithms, slide_axis, ..Constraints::default() };
+        let Constraints { swap_operands, fold_phases, pair_channels, lanes, algorithms, slide_axis, .. } = constraints;
+        constraints = Constraints {
+            swap_operands,
+            fold_phases,
+            pair_channels,
+            lanes,
+            algorithms,
+            slide_axis,
+            ..Constraints::default()
+        };
     }
     for _ in 0..random.usize(1..3) {
         match (random.u8(..13), &mut constraints.blocks) {

@@ -25,6 +25,8 @@ pub struct Machine {
     pub clock_hz: f64,
     /// Full-width vector multiply-adds that a core starts per cycle.
     pub fma_per_cycle: f64,
+    /// Whether it multiplies pairs of `bf16` at that rate too, and so twice as many.
+    pub doubles_bf16: bool,
 }
 
 impl Machine {
@@ -43,6 +45,7 @@ impl Machine {
                 l3_bytes: 8 << 20,
                 clock_hz: 3e9,
                 fma_per_cycle: 2.0,
+                doubles_bf16: false,
             };
             machine.detect();
             machine.l3_bytes = machine.l3_bytes.max(machine.l2_bytes);
@@ -103,6 +106,8 @@ impl Machine {
             _ => (self.clock_hz, 1024),
         };
         self.clock_hz = clock_hz;
+        // Intel's cores have the instruction, but start half as many.
+        self.doubles_bf16 = family >= 0x19 && Supported::best().multiplies_pairs();
         self.fma_per_cycle = (f64::from(fma_bits) / (32 * self.isa.lanes()) as f64).min(2.0);
     }
 

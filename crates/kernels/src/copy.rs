@@ -120,7 +120,7 @@ impl Rows {
                     let (mut from, mut to) = (self.from.offset(from_at), self.to.offset(to_at));
                     for _ in 0..whole {
                         let value = match STEP {
-                            0 => V::splat(*from),
+                            0 => V::splat(from.read_unaligned()),
                             1 => V::load(from),
                             _ => V::load(from).unzip(V::load(from.add(V::LANES))).0,
                         };
@@ -129,7 +129,7 @@ impl Rows {
                     }
                     if rest > 0 {
                         let value = match STEP {
-                            0 => V::splat(*from),
+                            0 => V::splat(from.read_unaligned()),
                             1 => V::load_masked(from, mask),
                             _ => V::load_masked(from, low).unzip(V::load_masked(from.wrapping_add(V::LANES), high)).0,
                         };
@@ -160,7 +160,7 @@ impl Kernel for Rows {
                             let [from_at, to_at] = middle.advance(outer.advance([0; 2], outer_index), middle_index);
                             let (from, to) = (rows.from.offset(from_at), rows.to.offset(to_at));
                             for index in 0..row.len as isize {
-                                *to.offset(index * to_step) = *from.offset(index * from_step);
+                                *to.offset(index * to_step) = from.offset(index * from_step).read_unaligned();
                             }
                         }
                     }

@@ -166,10 +166,11 @@ impl<'a> SharedPlace<'a> {
         Self(Place::tensor(tensor.bytes_mut(), origin, format, codec, true))
     }
 
-    /// The start of a buffer to read.
+    /// A tensor of 16-bit elements, to read two at a time as the bits of an `f32`, which need not be aligned.
     #[inline]
-    pub fn constant(buffer: &'a [f32]) -> Self {
-        Self(Place::reading(buffer))
+    pub fn reading_pairs(tensor: &'a View) -> Self {
+        assert!(tensor.dtype().size() == 2 && tensor.origin() == 0, "{tensor:?} cannot be read in pairs");
+        Self(Place::wide(tensor.bytes().as_ptr().cast_mut().cast(), tensor.bytes().len() / 4, false))
     }
 
     /// The start of a buffer to write.

@@ -36,6 +36,22 @@ impl Vector for Avx512 {
         unsafe { K::run::<Self>(args) }
     }
 
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn mul_add_pairs(self, factor: Self, mut addend: Self) -> Self {
+        // SAFETY: the caller vouches for the instruction. It is spelled out because `enter` cannot enable it for all.
+        unsafe {
+            std::arch::asm!(
+                "vdpbf16ps {0}, {1}, {2}",
+                inout(zmm_reg) addend.0,
+                in(zmm_reg) self.0,
+                in(zmm_reg) factor.0,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        addend
+    }
+
     intrinsics! {
         #[unsafe] fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
         #[unsafe] fn first(count: usize) -> __mmask16 = ((1u32 << count.min(16)) - 1) as __mmask16;

@@ -96,6 +96,16 @@ impl Supported {
         self.0
     }
 
+    /// Whether the processor has [`Vector::mul_add_pairs`] in this instruction set.
+    #[inline]
+    pub fn multiplies_pairs(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Isa::Avx512 {
+            return is_x86_feature_detected!("avx512bf16");
+        }
+        false
+    }
+
     /// Calls `work` with this instruction set's vector type.
     #[inline]
     pub fn with<W: WithVector>(self, work: W) -> W::Output {

@@ -70,6 +70,12 @@ pub trait Vector:
 
     /// `self * factor + addend`, fused where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `addend` plus the two products of each lane's pair of `bf16`, with denormal numbers as zero. It also needs
+    /// [`Supported::multiplies_pairs`].
+    #[inline(always)]
+    unsafe fn mul_add_pairs(self, _factor: Self, _addend: Self) -> Self {
+        unreachable!("only AVX-512 multiplies pairs")
+    }
     /// The magnitude.
     fn abs(self) -> Self;
     /// The larger; `other` if either is NaN.

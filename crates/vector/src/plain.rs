@@ -53,13 +53,13 @@ impl<const N: usize> Vector for Plain<N> {
     #[inline]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the caller vouches for every lane.
-        Self(unsafe { from.cast::<[f32; N]>().read() })
+        Self(unsafe { from.cast::<[f32; N]>().read_unaligned() })
     }
 
     #[inline(never)]
     unsafe fn load_masked(from: *const f32, count: usize) -> Self {
         // SAFETY: the caller vouches for the first `count` lanes.
-        Self(from_fn(|lane| if lane < count { unsafe { from.add(lane).read() } } else { 0.0 }))
+        Self(from_fn(|lane| if lane < count { unsafe { from.add(lane).read_unaligned() } } else { 0.0 }))
     }
 
     #[inline]

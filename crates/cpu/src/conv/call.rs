@@ -65,8 +65,11 @@ impl ConvPlan {
         ];
         // SAFETY: no two tasks write the same results, and the parts of a sum are added only after all have ended.
         let result = unsafe { SharedPlace::writing(out, codecs[Y].as_ref()) };
-        let mut places =
-            [SharedPlace::reading(first, codecs[X].as_ref()), SharedPlace::reading(second, codecs[W].as_ref()), result];
+        let operand = |view, index: usize| match self.schedule.choice.rewrite.pair {
+            true => SharedPlace::reading_pairs(view),
+            false => SharedPlace::reading(view, codecs[index].as_ref()),
+        };
+        let mut places = [operand(first, X), operand(second, W), result];
         if self.schedule.choice.rewrite.swap {
             places.swap(X, W);
         }

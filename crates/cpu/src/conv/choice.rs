@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tilewright_core::Dims;
-use tilewright_kernels::product::{MAX_DOT_COLUMNS, MAX_VECTORS, max_rows};
+use tilewright_kernels::product::{Terms, max_rows, max_vectors};
 use tilewright_kernels::transform::Algorithm;
 use tilewright_vector::Isa;
 
@@ -111,6 +111,9 @@ pub struct Constraints {
     /// Whether a transposed axis's phases become output channels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fold_phases: Option<bool>,
+    /// Whether two neighbouring input channels of a 16-bit format are read as one element.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pair_channels: Option<bool>,
     /// What lanes run along.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
@@ -162,13 +165,9 @@ impl Lanes {
     }
 
     /// The widths of tile that there are kernels for.
-    pub(super) fn vectors(self, isa: Isa) -> impl Iterator<Item = usize> {
-        let most = match self {
-            Self::Groups | Self::SlidingOutputs => 1,
-            Self::InChannels | Self::Taps => MAX_DOT_COLUMNS,
-            Self::OutChannels | Self::Outputs => MAX_VECTORS,
-        };
-        (1..=most).filter(move |&vectors| max_rows(isa.registers(), vectors) > 1)
+    pub(super) fn vectors(self, isa: Isa, terms: Terms) -> impl Iterator<Item = usize> {
+        let most = if self.slides() { 1 } else { max_vectors(self.are_summed(), terms) };
+        (1..=most).filter(move |&vectors| max_rows(isa.registers(), vectors, self.are_summed(), terms) > 1)
     }
 
     pub(super) fn along_last_axis(self) -> bool {
@@ -220,6 +219,7 @@ impl Choice {
         Constraints {
             swap_operands: Some(self.rewrite.swap),
             fold_phases: Some(self.rewrite.fold),
+            pair_channels: Some(self.rewrite.pair),
             lanes: Some(self.lanes),
             algorithms: Some(self.algorithms.to_vec()),
             slide_axis: self.slide_axis,

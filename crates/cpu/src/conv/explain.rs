@@ -38,8 +38,9 @@ pub(super) fn method(choice: &Choice) -> String {
     };
     let swapped = if choice.rewrite.swap { ", swapped" } else { "" };
     let swapped = choice.slide_axis.map_or(swapped.into(), |axis| format!(" on axis {axis}{swapped}"));
+    let paired = if choice.rewrite.pair { ", paired" } else { "" };
     let folded = if choice.rewrite.fold { ", folded" } else { "" };
-    format!("{name}, {}{swapped}{folded}", choice.lanes.name())
+    format!("{name}, {}{swapped}{folded}{paired}", choice.lanes.name())
 }
 
 pub(super) fn decisions(schedule: &Schedule) -> Vec<(String, String)> {
@@ -95,15 +96,15 @@ pub(super) fn terms(features: &Features, clock_hz: f64) -> Vec<Term> {
 /// Why no plan meets the constraints. `problem` is the first that they allow, if any.
 pub(super) fn obstacle(problem: Option<&Problem>, rules: &Rules) -> String {
     let Some(problem) = problem else {
-        return "swap_operands needs a weight gradient or an unpacked layer without axes, and fold_phases needs the \
-                phases of a transposed axis"
+        return "swap_operands needs a weight gradient or an unpacked layer without axes, fold_phases the phases of a \
+                transposed axis, and pair_channels an even number of contiguous channels in float16 or bfloat16"
             .into();
     };
     let (constraints, rank) = (rules.constraints, problem.axes.len());
     let Constraints { lanes, algorithms, vectors, blocks, workers, .. } = constraints;
     let axes = format!("the rewritten pass has {rank} axes");
     let kinds = Lanes::ALL.into_iter().filter(|&kind| lanes.is_none_or(|lanes| lanes == kind));
-    let widest = kinds.flat_map(|kind| kind.vectors(rules.isa)).max().unwrap_or(1);
+    let widest = kinds.flat_map(|kind| kind.vectors(rules.isa, problem.terms)).max().unwrap_or(1);
     let fast = algorithms.iter().flatten().flatten().next();
     if let Some(lanes) = lanes.filter(|lanes| lanes.dim(rank).is_none()) {
         format!("lanes cannot run along {}, since {axes}", lanes.name())

@@ -31,6 +31,7 @@ impl Signature {
         let arrangement = scheme.arrangements[W];
         let mut sizes = vec![
             usize::from(flushes),
+            usize::from(problem.rewrite.pair),
             scheme.isa as usize,
             buffers.product[W],
             scheme.panel(choice),

@@ -163,6 +163,7 @@ fn rules<'a>(job: &ConvJob, machine: &'a Machine, options: &'a Options, crew: &C
     Rules {
         machine,
         isa: crew.isa.isa(),
+        multiplies_pairs: machine.doubles_bf16 && crew.isa.multiplies_pairs(),
         threads: crew.threads,
         constraints: &options.plan_constraints,
         memory_limit: options.memory_limit.unwrap_or(DEFAULT_MEMORY.0 + DEFAULT_MEMORY.1 * threads as u64),
@@ -179,19 +180,21 @@ fn rules<'a>(job: &ConvJob, machine: &'a Machine, options: &'a Options, crew: &C
 
 /// The rewrites of a job that apply, and that the options allow.
 fn problems(job: &ConvJob, options: &Options) -> Vec<Problem> {
-    let Constraints { swap_operands, fold_phases, .. } = options.plan_constraints;
+    let Constraints { swap_operands, fold_phases, pair_channels, .. } = options.plan_constraints;
     let plain = Problem::new(job, Rewrite::default()).expect("every pass has a plain form");
-    let is_product = job.params.axes.is_empty() && !job.packed && !options.reproducible;
-    let may_swap = plain.correlates || is_product;
-    let rewrites = [(false, true), (true, false)].map(|(swap, fold)| Rewrite { swap, fold });
-    let applies = |rewrite: &Rewrite| {
-        if rewrite.swap { may_swap } else { plain.axes.iter().any(|axis| axis.with_taps().len() > 1) }
-    };
-    let others: Vec<Problem> =
-        rewrites.into_iter().filter(applies).filter_map(|rewrite| Problem::new(job, rewrite)).collect();
+    let may_swap = plain.correlates || (job.params.axes.is_empty() && !job.packed && !options.reproducible);
+    let may_fold = plain.axes.iter().any(|axis| axis.with_taps().len() > 1);
+    let may_pair = job.dtypes[0].size() == 2 && !plain.correlates;
+    let rewrites = [(false, true, false), (true, false, false), (false, false, true), (true, false, true)];
+    let applies =
+        |&(swap, fold, pair): &(bool, bool, bool)| (!swap || may_swap) && (!fold || may_fold) && (!pair || may_pair);
+    let rewritten = |(swap, fold, pair)| Problem::new(job, Rewrite { swap, fold, pair });
+    let others: Vec<Problem> = rewrites.into_iter().filter(applies).filter_map(rewritten).collect();
     let wanted = |problem: &Problem| {
-        swap_operands.is_none_or(|swap| swap == problem.rewrite.swap)
-            && fold_phases.is_none_or(|fold| fold == problem.rewrite.fold)
+        let Rewrite { swap, fold, pair } = problem.rewrite;
+        [(swap_operands, swap), (fold_phases, fold), (pair_channels, pair)]
+            .iter()
+            .all(|&(wanted, is)| wanted.is_none_or(|wanted| wanted == is))
     };
     [plain].into_iter().chain(others).filter(wanted).collect()
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 use tilewright_core::conv::{Phase, Progression, Relation, Role, steps_within};
 use tilewright_core::{DType, Dims, Pass};
-use tilewright_kernels::product::{W, Window, X, Y};
+use tilewright_kernels::product::{Terms, W, Window, X, Y};
 
 use super::ConvJob;
 use super::job::Steps;
@@ -44,6 +44,8 @@ pub(super) struct Rewrite {
     pub swap: bool,
     /// Phases become output channels, so that they share one pass over the input.
     pub fold: bool,
+    /// Two neighbouring input channels of a 16-bit format become one element, which kernels read where it lies.
+    pub pair: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +57,8 @@ pub(super) struct Problem {
     pub sizes: PerDim<usize>,
     /// Each operand's steps along the first four dimensions.
     pub steps: [[isize; 3]; 4],
-    /// Each operand's format.
+    pub terms: Terms,
+    /// Each operand's format; `f32` for the bits of a pair.
     pub dtypes: [DType; 3],
     pub axes: Vec<Axis>,
     /// The combinations of variants that have products, gathered by shape.
@@ -150,7 +153,29 @@ impl Problem {
         let steps = std::array::from_fn(|dim| by_operand.map(|steps| steps[dim]));
         let correlates = job.pass == Pass::WeightGrad;
         let classes = if sizes.contains(&0) { Vec::new() } else { classes(&axes) };
-        (folded == rewrite.fold).then_some(Self { rewrite, correlates, sizes, steps, dtypes, axes, classes })
+        let problem = Self { rewrite, correlates, sizes, steps, terms: Terms::Single, dtypes, axes, classes };
+        (folded == rewrite.fold)
+            .then_some(problem)
+            .and_then(|problem| if rewrite.pair { problem.paired() } else { Some(problem) })
+    }
+
+    /// `None` unless the operands have one 16-bit format, and every pair of their channels lies side by side.
+    fn paired(mut self) -> Option<Self> {
+        self.terms = match self.dtypes {
+            [DType::BF16, DType::BF16, _] => Terms::BrainPairs,
+            [DType::F16, DType::F16, _] => Terms::HalfPairs,
+            _ => return None,
+        };
+        if self.steps[IN_CHANNELS][..Y] != [1, 1] || !self.sizes[IN_CHANNELS].is_multiple_of(2) {
+            return None;
+        }
+        let others = self.steps[..IN_CHANNELS].iter_mut().chain(self.axes.iter_mut().map(|axis| &mut axis.steps));
+        for step in others.flat_map(|steps| &mut steps[..Y]) {
+            *step = (*step >= 0 && *step % 2 == 0).then_some(*step / 2)?;
+        }
+        self.sizes[IN_CHANNELS] /= 2;
+        self.dtypes[..Y].fill(DType::F32);
+        Some(self)
     }
 
     /// How many phases the first variants compute side by side, which no others exceed.

@@ -2,7 +2,9 @@
 
 use fastrand::Rng;
 use tilewright_core::conv::{Axis, Geometry, OperandStage, OutputStage, Padding, Role, reference};
-use tilewright_core::{Activation, ConvParams, DType, Epilogue, Format, Layout, MemoryOrder, Pass, Result, Scalar};
+use tilewright_core::{
+    Activation, ConvParams, DType, Epilogue, Format, Layout, MemoryOrder, Pass, Result, Scalar, Tensor, View,
+};
 use tilewright_cpu::conv::{ConvJob, ConvPlan, PackedWeights, Weights};
 use tilewright_cpu::{Machine, Options};
 
@@ -14,6 +16,8 @@ pub struct Case {
     /// The two operands, and the result before the call.
     pub tensors: [Sample; 3],
     pub packed: bool,
+    /// Elements between a cache line and the start of the first operand.
+    pub skipped: usize,
     pub bias: Option<Sample>,
     pub residual: Option<Sample>,
     pub activation: Option<Activation>,
@@ -101,7 +105,7 @@ impl Case {
             let order = if role == Role::Weights { MemoryOrder::ChannelsFirst } else { order };
             noise(random, Sample::laid_out(DType::F32.into(), Layout::dense(&params.shape(role), order).unwrap()))
         });
-        Self { params, pass, tensors, packed: false, bias: None, residual: None, activation: None }
+        Self { params, pass, tensors, packed: false, skipped: 0, bias: None, residual: None, activation: None }
     }
 
     /// Any layer, pass, strides, formats and epilogue.
@@ -149,6 +153,17 @@ impl Case {
     pub fn run(&self, plan: &ConvPlan) -> Sample {
         let (first, second, mut out) = (self.tensors[0].view(), self.tensors[1].view(), self.tensors[2].clone());
         out.view_mut().assign_scalars(std::iter::repeat(Scalar::Float(f64::NAN)), &Default::default());
+        let mut moved =
+            Tensor::zeros(first.format(), &[first.layout().span().len() + self.skipped], MemoryOrder::default())
+                .unwrap();
+        moved.view_mut().bytes_mut()[self.skipped * first.dtype().size()..].copy_from_slice(first.bytes());
+        let moved = View::from_bytes(
+            moved.view().into_bytes(),
+            first.dtype(),
+            first.origin() + self.skipped,
+            first.layout().clone(),
+        );
+        let first = moved.unwrap().with_scale(first.format().scale()).unwrap();
         let packed = self.packed.then(|| PackedWeights::new(&second).unwrap());
         let (bias, residual) = (self.bias.as_ref().map(Sample::view), self.residual.as_ref().map(Sample::view));
         let epilogue = Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), activation: self.activation };

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use tilewright_core::{Error, MemoryOrder, Pass};
-use tilewright_cpu::Options;
+use tilewright_core::{DType, Error, Layout, MemoryOrder, Pass};
 use tilewright_cpu::conv::{Algorithm, Constraints, ConvPlan, Family, InputStaging, Lanes, Order, WeightStaging};
+use tilewright_cpu::{Machine, Options};
 use tilewright_vector::Supported;
 
-use crate::case::{Case, layer, seeds};
-use crate::samples::{ROUNDS, options};
+use crate::case::{Case, layer, noise, seeds};
+use crate::samples::{ROUNDS, Sample, options};
 
 pub const LANES: [Lanes; 6] =
     [Lanes::OutChannels, Lanes::Groups, Lanes::Outputs, Lanes::SlidingOutputs, Lanes::InChannels, Lanes::Taps];
@@ -143,6 +143,30 @@ fn every_kind_of_lanes_on_every_small_length() {
             case.check(&case.plan(&options).unwrap(), &expected);
         }
     }
+}
+
+#[test]
+fn pairs_of_narrow_channels_at_any_alignment() {
+    let mut broadcasts = false;
+    for seed in seeds(ROUNDS / 2) {
+        let random = &mut Rng::with_seed(seed);
+        let [batch, inputs, outputs] = [random.usize(1..30), 2 * random.usize(1..40), random.usize(1..90)];
+        let (field, kernel) = random.choice([(&[][..], &[][..]), (&[5, 3], &[1, 1]), (&[4], &[3])]).unwrap();
+        let (x, w) = ([&[batch, inputs], field].concat(), [&[outputs, inputs], kernel].concat());
+        let mut case = Case::new(random, layer(&x, &w, [1; 4], false), Pass::Forward, MemoryOrder::ChannelsLast);
+        let dtype = random.choice([DType::F16, DType::BF16]).unwrap();
+        for (tensor, shape) in case.tensors.iter_mut().zip([x, w]) {
+            let layout = Layout::dense(&shape, MemoryOrder::ChannelsLast).unwrap();
+            *tensor = noise(random, Sample::laid_out(dtype.into(), layout));
+        }
+        case.skipped = random.usize(..2);
+        let lanes = random.choice([None, Some(Lanes::InChannels)]).unwrap();
+        let plan_constraints = Constraints { pair_channels: Some(true), lanes, ..Constraints::default() };
+        let plan = case.plan(&Options { plan_constraints, ..options(random) }).unwrap();
+        broadcasts |= plan.constraints().lanes == Some(Lanes::OutChannels);
+        case.check(&plan, &case.expected());
+    }
+    assert_eq!(broadcasts, Machine::host().doubles_bf16);
 }
 
 #[test]

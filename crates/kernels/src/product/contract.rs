@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use tilewright_vector::Supported;
 
 use super::tile::{Lanes, Shape, TileArgs, TileFn, max_rows};
-use super::{Product, Tiling, W, X, Y};
+use super::{Product, Terms, Tiling, W, X, Y};
 use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations};
 use crate::place::reach;
 use crate::{Lookahead, Loop, Nest, coalesce, for_each_offset};
@@ -36,6 +36,7 @@ pub fn broadcast(isa: Supported, product: &Product, tiling: Tiling, lookahead: &
         [1, 0, 1] => (W, X),
         steps => panic!("lanes with steps {steps:?} cannot be broadcast"),
     };
+    assert!(tiling.terms == Terms::Single || isa.multiplies_pairs(), "this processor cannot multiply pairs");
     let mut contraction = Contraction::new(isa, product, a, b);
     contraction.columns = Loop::new(product.lanes.len, [1, 1]);
     // The innermost of the longest loops, so that little time goes on stepping from one run to the next.
@@ -102,11 +103,11 @@ impl Contraction {
         let terms = if self.sums_lanes { tiling.depth * isa.lanes() } else { tiling.depth };
         let depth = even_part(self.depth.len, terms).next_multiple_of(if self.sums_lanes { isa.lanes() } else { 1 });
         let steps_at_once = even_part(iterations(&self.steps), (terms / depth).min(MAX_LIST));
-        let height = max_rows(isa.registers(), tiling.vectors);
+        let height = max_rows(isa.registers(), tiling.vectors, self.sums_lanes, tiling.terms);
         let rows_at_once = even_part(iterations(&self.rows), MAX_LIST - height).next_multiple_of(height);
         let mut finite = true;
         for_each_list(&self.rows, rows_at_once, |rows| {
-            let mut tiles = Tiles::new(self, rows, tiling.vectors, lookahead);
+            let mut tiles = Tiles::new(self, rows, tiling, lookahead);
             let mut run_steps = |[a, b, c]: [isize; 3], steps: &[[isize; 2]], accumulate: bool| {
                 let mut start = 0;
                 while start < self.depth.len {
@@ -149,29 +150,32 @@ struct Tiles<'a> {
     strips: Loop<2>,
     /// The multiply-adds of a tile's term, in vectors.
     size: usize,
+    /// The lanes in use in the last vector of a whole strip, and of the last strip.
+    last_lanes: [usize; 2],
     args: TileArgs,
 }
 
 impl<'a> Tiles<'a> {
     #[inline]
-    fn new(contraction: &'a Contraction, rows: &'a [[isize; 2]], vectors: usize, lookahead: &'a mut Lookahead) -> Self {
+    fn new(contraction: &'a Contraction, rows: &'a [[isize; 2]], tiling: Tiling, lookahead: &'a mut Lookahead) -> Self {
         let &Contraction { isa, pointers: (a, b, c), columns, depth, sums_lanes, watched, result_is_far, .. } =
             contraction;
+        let Tiling { vectors, terms, .. } = tiling;
         let lanes = if sums_lanes { 1 } else { isa.isa().lanes() };
         let strips = Loop::new(columns.len - 1, columns.steps).grouped(vectors * lanes);
         let last = columns.len - strips.len * vectors * lanes;
-        let (last_vectors, last_lanes) = (last.div_ceil(lanes), last & (lanes - 1));
+        let (last_vectors, last_lanes) = (last.div_ceil(lanes), ((last - 1) & (lanes - 1)) + 1);
         let kernel = |rows: usize, vectors: usize, masked: bool| {
             let lanes = if masked { Lanes::LastMasked } else { Lanes::Whole };
-            isa.with(Shape { rows, vectors, lanes: if sums_lanes { Lanes::Summed } else { lanes } })
+            isa.with(Shape { rows, vectors, terms, lanes: if sums_lanes { Lanes::Summed } else { lanes } })
         };
-        let count = rows.len().div_ceil(max_rows(isa.isa().registers(), vectors)).max(1);
+        let count = rows.len().div_ceil(max_rows(isa.isa().registers(), vectors, sums_lanes, terms)).max(1);
         let (height, taller) = (rows.len() / count, rows.len() % count);
         let (first, second) = rows.split_at(taller * (height + 1));
         let mut parts = ArrayVec::new();
         for (height, tiles, rows) in [(height + 1, taller, first), (height, count - taller, second)] {
             if !rows.is_empty() {
-                let kernels = [kernel(height, vectors, false), kernel(height, last_vectors, last_lanes > 0)];
+                let kernels = [kernel(height, vectors, false), kernel(height, last_vectors, last_lanes < lanes)];
                 parts.push(Part { rows, tiles, kernels });
             }
         }
@@ -193,7 +197,14 @@ impl<'a> Tiles<'a> {
             watched,
             result_is_far,
         };
-        Self { contraction, parts, strips, size: height * if strips.len > 0 { vectors } else { last_vectors }, args }
+        Self {
+            contraction,
+            parts,
+            strips,
+            last_lanes: [lanes, last_lanes],
+            size: height * if strips.len > 0 { vectors } else { last_vectors },
+            args,
+        }
     }
 
     /// Sums `depth` terms for each of `steps` in registers.
@@ -212,10 +223,12 @@ impl<'a> Tiles<'a> {
             (args.b, args.c) = (b.wrapping_offset(b_at), c.wrapping_offset(c_at));
             // Packed weights lie in the order of their use, so what follows these terms' is wanted next.
             args.upcoming.0 = args.b.wrapping_offset(first_step + terms as isize * args.depth_steps[1]);
+            let kind = usize::from(strip == self.strips.len);
+            args.last_lanes = self.last_lanes[kind];
             for part in &self.parts {
                 args.rows = part.rows;
                 // SAFETY: the instruction set was detected, and `Contraction::new` checked every offset.
-                finite &= unsafe { part.kernels[usize::from(strip == self.strips.len)](args) };
+                finite &= unsafe { part.kernels[kind](args) };
                 args.upcoming.0 = args.upcoming.0.wrapping_byte_add(part.tiles * terms * args.upcoming.1);
             }
         }

@@ -13,8 +13,11 @@ mod tile;
 
 pub use contract::{broadcast, dot};
 pub use slide::{SlideOrder, Window, slide, slide_outputs, slide_taps};
-pub use tile::{MAX_DOT_COLUMNS, MAX_VECTORS, max_rows};
 pub(crate) use tile::{all_finite, load, store};
+pub use tile::{max_rows, max_vectors};
+
+#[cfg(doc)]
+use tilewright_vector::Supported;
 
 use crate::{Loop, Nest, Place};
 
@@ -51,4 +54,18 @@ pub struct Tiling {
     pub vectors: usize,
     /// The most terms to sum in a register before adding them to `y`, which bounds the rounding error.
     pub depth: usize,
+    /// What each 32 bits of the operands hold.
+    pub terms: Terms,
+}
+
+/// What each element of a product's operands holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Terms {
+    /// One `f32`.
+    #[default]
+    Single,
+    /// Two neighbouring terms in `bf16`. Broadcast tiles need [`Supported::multiplies_pairs`] for these.
+    BrainPairs,
+    /// Two in `f16`, for dot tiles only.
+    HalfPairs,
 }

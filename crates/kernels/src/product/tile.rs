@@ -2,19 +2,22 @@
 
 use tilewright_vector::{Kernel, Vector, WithVector, prefetch, prefetch_far};
 
+use super::Terms;
 use crate::Lookahead;
 
-/// The widest tile, in vectors.
-pub const MAX_VECTORS: usize = 6;
-/// The widest tile whose lanes are summed.
-pub const MAX_DOT_COLUMNS: usize = 4;
+/// The widest tile, in vectors, or in columns if its lanes are summed.
+#[inline]
+pub const fn max_vectors(sums_lanes: bool, terms: Terms) -> usize {
+    if sums_lanes || !matches!(terms, Terms::Single) { 4 } else { 6 }
+}
 
 /// The most rows that fit the registers beside a row of `b` and one element of `a`. Past 12, the rows' addresses would
-/// not fit the general registers.
+/// not fit the general registers. Dot tiles on pairs wait for memory, so a few rows do.
 #[inline]
-pub const fn max_rows(registers: usize, vectors: usize) -> usize {
+pub const fn max_rows(registers: usize, vectors: usize, sums_lanes: bool, terms: Terms) -> usize {
     let rows = (registers - vectors - 1) / vectors;
-    if rows < 12 { rows } else { 12 }
+    let most = if sums_lanes && !matches!(terms, Terms::Single) { 4 } else { 12 };
+    if rows < most { rows } else { most }
 }
 
 /// `c[row][column] (+)= Σ_step Σ_k a[row + step + k] * b[step + k + column]`, for each tile of rows in turn.
@@ -48,10 +51,12 @@ pub(super) struct TileArgs {
 /// Returns whether every sum was finite.
 pub(super) type TileFn = unsafe fn(&TileArgs) -> bool;
 
-/// Lanes run along `b` and `c`, and each element of `a` is broadcast.
-struct Broadcast<const ROWS: usize, const VECTORS: usize, const MASKED: bool>;
+/// Lanes run along `b` and `c`, and each element of `a` is broadcast. With `PAIRS`, the processor must multiply them.
+struct Broadcast<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: bool>;
 
-impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Broadcast<ROWS, VECTORS, MASKED> {
+impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: bool> Kernel
+    for Broadcast<ROWS, VECTORS, MASKED, PAIRS>
+{
     type Args = TileArgs;
     type Output = bool;
 
@@ -83,9 +88,14 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Bro
                             columns[vector] = load(b.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
                         }
                         for row in 0..ROWS {
-                            let element = V::splat(*a_rows[row].wrapping_offset(a_at));
+                            let element = V::splat(a_rows[row].wrapping_offset(a_at).read_unaligned());
                             for vector in 0..VECTORS {
-                                sums[row][vector] = element.mul_add(columns[vector], sums[row][vector]);
+                                let (column, sum) = (columns[vector], sums[row][vector]);
+                                sums[row][vector] = if PAIRS {
+                                    element.mul_add_pairs(column, sum)
+                                } else {
+                                    element.mul_add(column, sum)
+                                };
                             }
                         }
                         // Narrower tiles have no load slot or address register to spare.
@@ -130,9 +140,9 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool> Kernel for Bro
 }
 
 /// Lanes run along `k` in both operands, and are added up at the end.
-struct Dot<const ROWS: usize, const COLUMNS: usize>;
+struct Dot<const ROWS: usize, const COLUMNS: usize, const TERMS: u8>;
 
-impl<const ROWS: usize, const COLUMNS: usize> Dot<ROWS, COLUMNS> {
+impl<const ROWS: usize, const COLUMNS: usize, const TERMS: u8> Dot<ROWS, COLUMNS, TERMS> {
     /// # Safety
     /// The lanes in use are valid at each row of `a` and each column of `b`.
     #[inline(always)]
@@ -140,25 +150,50 @@ impl<const ROWS: usize, const COLUMNS: usize> Dot<ROWS, COLUMNS> {
         sums: &mut [[V; COLUMNS]; ROWS],
         (a_rows, a_at): (&[*const f32; ROWS], isize),
         (b, column_step): (*const f32, isize),
-        (masked, mask): (bool, V::Mask),
+        in_use: (usize, V::Mask),
     ) {
         // SAFETY: the caller vouches for these lanes.
         unsafe {
-            let mut columns = sums[0];
-            for column in 0..COLUMNS {
-                columns[column] = load(b.offset(column as isize * column_step), masked, mask);
-            }
-            for row in 0..ROWS {
-                let elements: V = load(a_rows[row].wrapping_offset(a_at), masked, mask);
+            for half in 0..if TERMS == Terms::Single as u8 { 1 } else { 2 } {
+                let mut columns = sums[0];
                 for column in 0..COLUMNS {
-                    sums[row][column] = elements.mul_add(columns[column], sums[row][column]);
+                    columns[column] = Self::load(b.offset(column as isize * column_step), half, in_use);
                 }
+                for row in 0..ROWS {
+                    let elements: V = Self::load(a_rows[row].wrapping_offset(a_at), half, in_use);
+                    for column in 0..COLUMNS {
+                        sums[row][column] = elements.mul_add(columns[column], sums[row][column]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The terms that `count` elements hold, or one half of them.
+    ///
+    /// # Safety
+    /// Those elements are readable, and `mask` selects them unless they fill a vector.
+    #[inline(always)]
+    unsafe fn load<V: Vector>(from: *const f32, half: usize, (count, mask): (usize, V::Mask)) -> V {
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            if TERMS == Terms::HalfPairs as u8 {
+                return V::load_f16(
+                    from.cast::<u16>().wrapping_add(half * V::LANES),
+                    (2 * count).saturating_sub(half * V::LANES),
+                );
+            }
+            let bits: V = load(from, count < V::LANES, mask);
+            match (TERMS == Terms::BrainPairs as u8, half) {
+                (false, _) => bits,
+                (true, 0) => bits.shift_left(16),
+                (true, _) => bits.and(V::splat(f32::from_bits(0xffff_0000))),
             }
         }
     }
 }
 
-impl<const ROWS: usize, const COLUMNS: usize> Kernel for Dot<ROWS, COLUMNS> {
+impl<const ROWS: usize, const COLUMNS: usize, const TERMS: u8> Kernel for Dot<ROWS, COLUMNS, TERMS> {
     type Args = TileArgs;
     type Output = bool;
 
@@ -180,12 +215,12 @@ impl<const ROWS: usize, const COLUMNS: usize> Kernel for Dot<ROWS, COLUMNS> {
                 for &[mut a_at, b_at] in &*args.steps {
                     let mut b = args.b.wrapping_offset(b_at);
                     for _ in 0..whole {
-                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (false, mask));
+                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (V::LANES, mask));
                         a_at += V::LANES as isize;
                         b = b.wrapping_add(V::LANES);
                     }
                     if rest > 0 {
-                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (true, mask));
+                        Self::add_products(&mut sums, (&a_rows, a_at), (b, b_column), (rest, mask));
                     }
                 }
                 let mut results = [[0.0; COLUMNS]; ROWS];
@@ -237,6 +272,7 @@ pub(super) struct Shape {
     pub rows: usize,
     pub vectors: usize,
     pub lanes: Lanes,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Copy)]
@@ -246,17 +282,31 @@ pub(super) enum Lanes {
     Summed,
 }
 
+const fn exists<V: Vector>(rows: usize, vectors: usize, sums_lanes: bool, terms: Terms) -> bool {
+    let most = max_rows(V::REGISTERS, vectors, sums_lanes, terms);
+    let has_instruction = sums_lanes || matches!(terms, Terms::Single) || V::LANES == 16;
+    rows <= most && most > 1 && vectors <= max_vectors(sums_lanes, terms) && has_instruction
+}
+
 impl Shape {
     /// Only shapes that fit `V`'s registers are compiled.
     fn kernel<V: Vector, const ROWS: usize, const VECTORS: usize>(self) -> TileFn {
-        if const { ROWS <= max_rows(V::REGISTERS, VECTORS) && max_rows(V::REGISTERS, VECTORS) > 1 } {
-            match self.lanes {
-                Lanes::Whole => return V::enter::<Broadcast<ROWS, VECTORS, false>>,
-                Lanes::LastMasked => return V::enter::<Broadcast<ROWS, VECTORS, true>>,
-                Lanes::Summed if const { VECTORS <= MAX_DOT_COLUMNS } => return V::enter::<Dot<ROWS, VECTORS>>,
-                Lanes::Summed => {}
-            }
+        macro_rules! offer {
+            ($lanes:pat, $terms:ident, $sums_lanes:literal, $kernel:ty) => {
+                if const { exists::<V>(ROWS, VECTORS, $sums_lanes, Terms::$terms) }
+                    && matches!((self.lanes, self.terms), ($lanes, Terms::$terms))
+                {
+                    return V::enter::<$kernel>;
+                }
+            };
         }
+        offer!(Lanes::Whole, Single, false, Broadcast<ROWS, VECTORS, false, false>);
+        offer!(Lanes::LastMasked, Single, false, Broadcast<ROWS, VECTORS, true, false>);
+        // AVX-512's masks cost nothing, so one form serves.
+        offer!(Lanes::Whole | Lanes::LastMasked, BrainPairs, false, Broadcast<ROWS, VECTORS, true, true>);
+        offer!(Lanes::Summed, Single, true, Dot<ROWS, VECTORS, { Terms::Single as u8 }>);
+        offer!(Lanes::Summed, BrainPairs, true, Dot<ROWS, VECTORS, { Terms::BrainPairs as u8 }>);
+        offer!(Lanes::Summed, HalfPairs, true, Dot<ROWS, VECTORS, { Terms::HalfPairs as u8 }>);
         unreachable!("no tile of {ROWS} rows by {VECTORS} vectors")
     }
 }

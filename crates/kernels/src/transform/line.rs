@@ -83,9 +83,9 @@ impl<V: Vector> Extremes<V> {
         self.quietest_line = ordered(self.quietest_line, largest).0;
         self.highest_floor = ordered(self.highest_floor, least).1;
         if largest.less_bits(least * least.filled(UNEVEN)) == 0 {
-// Uneven in every lane, which is as bad as a silent line.
-self.quietest_line = least.filled(0.0);
-}
+            // Uneven in every lane, which is as bad as a silent line.
+            self.quietest_line = least.filled(0.0);
+        }
     }
 
     #[inline(always)]

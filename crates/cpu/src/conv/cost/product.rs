@@ -138,7 +138,8 @@ impl Sample<'_> {
             }
         };
         let vectors = self.choice.vectors;
-        let tiles = ceil_div(rows, max_rows(isa.registers(), vectors)) as f64;
+        let tiles =
+            ceil_div(rows, max_rows(isa.registers(), vectors, lanes.are_summed(), self.model.problem.terms)) as f64;
         let (height, whole, rest) = (rows as f64 / tiles, (columns / vectors) as f64, (columns % vectors) as f64);
         let cycles = |vectors: f64| {
             (height * vectors / machine.fma_per_cycle).max((height + vectors) / LOADS_PER_CYCLE).max(LATENCY)
@@ -181,8 +182,10 @@ impl Sample<'_> {
             f64::from(shifts || self.forms[operand].product.iter().any(off_vector))
         };
         if lanes.are_summed() {
-            features[Feature::DotCycles] += repeats * terms * tiles * cycles;
-            features[Feature::DotLoads] += row_loads + column_loads;
+            // Each pair is widened into two terms.
+            let widening = if self.model.problem.rewrite.pair { 2.0 } else { 1.0 };
+            features[Feature::DotCycles] += widening * repeats * terms * tiles * cycles;
+            features[Feature::DotLoads] += widening * (row_loads + column_loads);
             features[Feature::DotSums] += sums;
             features[Feature::UnalignedLoads] += unaligned(X) * row_loads + unaligned(W) * column_loads;
         } else {

@@ -40,7 +40,8 @@ impl DoublePlan {
         if options.plan_constraints != Constraints::default() {
             return Err(Error::Unsatisfiable("float64 has one method, and so takes no constraints".into()));
         }
-        let form = |swap| Problem::new(job, Rewrite { swap, fold: false }).expect("every pass has a plain form");
+        let form =
+            |swap| Problem::new(job, Rewrite { swap, ..Rewrite::default() }).expect("every pass has a plain form");
         let mut problem = form(false);
         // Few columns leave most of a task's lanes empty.
         if job.params.axes.is_empty() && problem.sizes[BATCH] < problem.sizes[OUT_CHANNELS].min(COLUMNS / 2) {

@@ -123,7 +123,7 @@ impl Multiplication<'_, '_> {
             }
             return;
         }
-        let tiling = Tiling { vectors: schedule.choice.vectors, depth: schedule.depth };
+        let tiling = Tiling { vectors: schedule.choice.vectors, depth: schedule.depth, terms: schedule.problem.terms };
         self.finite &= match schedule.choice.lanes {
             Lanes::OutChannels | Lanes::Outputs => product::broadcast(isa, product, tiling, self.lookahead),
             Lanes::InChannels | Lanes::Taps => product::dot(isa, product, tiling, self.lookahead),

@@ -83,7 +83,7 @@ impl<'a> Method<'a> {
         let padding = model.edges.iter().flatten().any(|edges| edges.outputs > 0) || constraints.input.is_some();
         let inputs = [
             (InputStaging::InPlace, scheme.usable[X]),
-            (InputStaging::Padded, !rules.careful && (scheme.expands || (pads && padding))),
+            (InputStaging::Padded, !rules.careful && !problem.rewrite.pair && (scheme.expands || (pads && padding))),
             (InputStaging::Packed, !scheme.expands),
         ];
         let weights = [
@@ -93,7 +93,10 @@ impl<'a> Method<'a> {
         ];
         let large = 8.0 * model.floats.iter().sum::<f64>() > rules.machine.l2_bytes as f64;
         Self {
-            vectors: allowed(constraints.vectors, lanes.vectors(rules.isa).map(|vectors| (vectors, true))),
+            vectors: allowed(
+                constraints.vectors,
+                lanes.vectors(rules.isa, problem.terms).map(|vectors| (vectors, true)),
+            ),
             inputs: allowed(constraints.input, inputs),
             weights: allowed(constraints.weights, weights),
             orders: allowed(constraints.order, [(Order::InputStays, true), (Order::WeightsStay, true)]),

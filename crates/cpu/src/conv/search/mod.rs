@@ -8,7 +8,7 @@ mod descent;
 mod start;
 
 use tilewright_core::Dims;
-use tilewright_kernels::product::{W, X, Y};
+use tilewright_kernels::product::{Terms, W, X, Y};
 use tilewright_kernels::transform::{Algorithm, MAX_AXES};
 use tilewright_planner::{Cost, Objective, Ranking, Space};
 use tilewright_vector::Isa;
@@ -36,6 +36,8 @@ const MOST_SAVED: f64 = 0.27;
 pub(super) struct Rules<'a> {
     pub machine: &'a Machine,
     pub isa: Isa,
+    /// Whether broadcast tiles can take pairs of `bf16`, and gain by it.
+    pub multiplies_pairs: bool,
     pub threads: usize,
     pub constraints: &'a Constraints,
     pub memory_limit: u64,
@@ -83,7 +85,7 @@ impl<'a> Plans<'a> {
     fn offers(&self, model: &Model) -> Vec<Vec<Offer>> {
         let (problem, rules) = (model.problem, &self.rules);
         let wanted = rules.constraints.algorithms.as_ref();
-        let direct = rules.direct_only || rules.careful;
+        let direct = rules.direct_only || rules.careful || problem.rewrite.pair;
         let on_axis = |axis: usize| {
             let windows =
                 problem.classes.iter().zip(&model.edges).map(|(class, edges)| (class.windows[axis], edges[axis]));
@@ -121,7 +123,12 @@ impl<'a> Plans<'a> {
         for lanes in
             Lanes::ALL.into_iter().filter(|&lanes| rules.constraints.lanes.is_none_or(|wanted| wanted == lanes))
         {
-            let Some(lane_dim) = lanes.dim(rank) else { continue };
+            let has_kernel = match (problem.terms, lanes) {
+                (Terms::Single, _) | (_, Lanes::InChannels) => true,
+                (Terms::BrainPairs, Lanes::OutChannels) => rules.multiplies_pairs,
+                _ => false,
+            };
+            let Some(lane_dim) = lanes.dim(rank).filter(|_| has_kernel) else { continue };
             let padded = |dim: usize| problem.extent(dim).next_multiple_of(rules.isa.lanes()) as f64;
             let waste = padded(lane_dim) / problem.extent(lane_dim).max(1) as f64;
             let [groups, batch, out_channels, in_channels] =
