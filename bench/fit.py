@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import cases
+import harness
 import numpy as np
 from harness import HERE, Array, Case
 
@@ -54,7 +55,7 @@ def varied(rng: random.Random, case: Case) -> Record:
 def measure(args: argparse.Namespace) -> None:
     rng = random.Random(args.seed)
     effort = {"methods": args.methods, "changes": args.changes, "seconds": 0.002}
-    requests = [varied(rng, case) | effort for case in cases.random_layers(args.count, args.seed)]
+    requests = [varied(rng, case) | effort for case in harness.keep(cases.random_layers(args.count, args.seed), args.only)]
     with args.samples.open("a") as samples:
         for asked, answer in zip(requests, ask(requests)[1], strict=True):
             plans = [{key: plan[key] for key in ("constraints", "seconds")} for plan in answer["plans"]]
@@ -128,6 +129,7 @@ def main() -> None:
     cli.add_argument("step", choices=["measure", "solve"], help="add timings to the samples, or rewrite the prices")
     cli.add_argument("samples", type=Path, help="a JSON Lines file")
     cli.add_argument("--count", type=int, default=500, help="layers to measure")
+    cli.add_argument("--only", default="", help="keep those whose family contains this")
     cli.add_argument("--seed", type=int, default=1000, help="keep it apart from the sweep's")
     cli.add_argument("--methods", type=int, default=5, help="the planner's best few, for each layer")
     cli.add_argument("--changes", type=int, default=5, help="random changes to them")

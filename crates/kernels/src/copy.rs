@@ -18,6 +18,9 @@ pub fn copy(isa: Supported, from: Place, to: Place, mut nest: Nest<2>) {
     if from.codec.is_some() || to.codec.is_some() {
         return crate::relay::convert(isa, from, to, nest);
     }
+    if nest.iter().any(|each| each.steps[TO] == 2) && spreads_across(&nest) {
+        return crate::relay::pass_through(isa, from, to, nest);
+    }
     let (mut from, mut to) = (from.readable(reach(&nest, FROM)), to.writable(reach(&nest, TO)));
     // Walking a loop backwards changes nothing, and may turn a step of -1 into the 1 that vectors need.
     for each in &mut nest {
@@ -33,7 +36,7 @@ pub fn copy(isa: Supported, from: Place, to: Place, mut nest: Nest<2>) {
         // SAFETY: both reaches were checked above.
         return unsafe { transpose(isa, from, to, nest, across) };
     }
-    if inner.steps[TO] != 1 || (inner.steps[FROM] != 1 && inner.len < 4) {
+    if !has_vector_rows(inner) {
         // Element by element, a long inner loop matters more than the order.
         let longest = (0..nest.len()).max_by_key(|&index| nest[index].len.min(16));
         if let Some(longest) = longest {
@@ -46,6 +49,20 @@ pub fn copy(isa: Supported, from: Place, to: Place, mut nest: Nest<2>) {
         // SAFETY: both reaches were checked above.
         unsafe { isa.run::<Rows>(&rows) }
     });
+}
+
+/// Whether vectors serve a copy with this innermost loop.
+#[inline]
+fn has_vector_rows(inner: Loop<2>) -> bool {
+    inner.steps == [1, 1] || (matches!(inner.steps, [0 | 2, 1] | [1, 2]) && inner.len >= 4)
+}
+
+/// Whether a copy must both transpose and write every other element, which takes two steps.
+#[inline]
+fn spreads_across(nest: &Nest<2>) -> bool {
+    let finest = nest.iter().filter(|each| each.len > 1).min_by_key(|each| each.steps[TO].abs());
+    finest.is_some_and(|each| each.steps[TO] == 2 && each.steps[FROM] != 1 && each.len >= 6)
+        && nest.iter().any(|each| each.steps[FROM] == 1 && each.len >= 6)
 }
 
 /// The loop that is contiguous in the source, if another is in the destination.
@@ -73,16 +90,27 @@ impl CopyWork {
     #[inline]
     pub fn of(lanes: usize, mut nest: Nest<2>) -> Self {
         nest.iter_mut().for_each(|each| each.steps = each.steps.map(isize::abs));
+        if spreads_across(&nest) {
+            let spread = nest.iter().position(|each| each.steps[TO] == 2).unwrap_or(0);
+            let (row, rows) = (nest[spread].len, (iterations(&nest) / nest[spread].len) as f64);
+            nest.iter_mut().for_each(|each| each.steps[TO] /= 2);
+            let inward = Self::of(lanes, nest);
+            return Self {
+                vectors: inward.vectors + rows * (2 * row.div_ceil(lanes)) as f64,
+                rows: inward.rows + rows,
+                ..inward
+            };
+        }
         arrange(&mut nest, TO);
         let (all, inner) = (iterations(&nest) as f64, nest.last().copied().unwrap_or(Loop::ONCE));
         if let Some(across) = crossing(&nest) {
             return transpose_work(lanes, nest, across);
         }
-        if !matches!(inner.steps, [0..=2, 1]) || (inner.steps[FROM] != 1 && inner.len < 4) {
+        if !has_vector_rows(inner) {
             return Self { scalars: all, ..Self::default() };
         }
         let rows = all / inner.len as f64;
-        let vectors = inner.len.div_ceil(lanes) * inner.steps[FROM].max(1) as usize;
+        let vectors = inner.len.div_ceil(lanes) * inner.steps[FROM].max(inner.steps[TO]) as usize;
         Self { vectors: rows * vectors as f64, rows, ..Self::default() }
     }
 }
@@ -100,6 +128,28 @@ struct Rows {
 }
 
 impl Rows {
+    /// From contiguous rows to every other element.
+    ///
+    /// # Safety
+    /// As for the kernel.
+    #[inline(always)]
+    unsafe fn spaced<V: Vector>(&self) {
+        let [outer, middle, row] = self.loops;
+        for outer_index in 0..outer.len {
+            for middle_index in 0..middle.len {
+                let at = middle.advance(outer.advance([0; 2], outer_index), middle_index);
+                for start in (0..row.len).step_by(V::LANES) {
+                    let ([from_at, to_at], count) = (row.advance(at, start), row.len - start);
+                    // SAFETY: only what remains of the row is touched.
+                    unsafe {
+                        V::load_masked(self.from.offset(from_at), V::first(count))
+                            .store_spaced(self.to.offset(to_at), count)
+                    };
+                }
+            }
+        }
+    }
+
     /// `STEP` is the source's step along a row that is contiguous in the destination: 0, 1 or 2.
     ///
     /// # Safety
@@ -154,6 +204,7 @@ impl Kernel for Rows {
                 [0, 1] => rows.by_vectors::<V, 0>(),
                 [1, 1] => rows.by_vectors::<V, 1>(),
                 [2, 1] => rows.by_vectors::<V, 2>(),
+                [1, 2] => rows.spaced::<V>(),
                 [from_step, to_step] => {
                     for outer_index in 0..outer.len {
                         for middle_index in 0..middle.len {

@@ -19,7 +19,7 @@ mod transpose;
 
 pub use copy::{CopyWork, copy, fill_zeros};
 pub use epilogue::finish;
-pub use lookahead::{Lookahead, Runs};
+pub use lookahead::{Lookahead, MOST_AT_ONCE, Runs};
 pub use nest::{Loop, Nest, arrange, coalesce, for_each_offset};
 pub use outliers::{OutlierTest, has_outliers};
 pub use place::{Codec, Place, SharedPlace};

@@ -13,7 +13,7 @@ use crate::{Loop, Nest, Place};
 
 pub(crate) const LINE: usize = 64;
 /// More at once would overfill the queue of misses, and the processor would drop them.
-const MOST_AT_ONCE: usize = 32;
+pub const MOST_AT_ONCE: usize = 32;
 const MOST_LOOPS: usize = 5;
 
 /// A block as runs of neighbouring cache lines.

@@ -99,19 +99,20 @@ pub(crate) fn convert(isa: Supported, from: Place, to: Place, mut nest: Nest<2>)
     if nest.last().is_some_and(|row| row.steps == [1, 1] && row.len >= 2 * MAX_LANES) {
         return convert_rows(from, to, nest);
     }
+    pass_through(isa, from, to, nest);
+}
+
+/// A copy in two steps. The relay follows the order of the source if that has a codec, or else of the destination.
+pub(crate) fn pass_through(isa: Supported, from: Place, to: Place, nest: Nest<2>) {
     let mut relay = Relay::new();
     let relay = relay.place();
-    for_each_parcel(nest, [coded, 1 - coded], |parcel| {
-        let (from, to) = (from.at(parcel.at[FROM]), to.at(parcel.at[TO]));
-        let inward = parcel.nest(|steps, dense| [steps[FROM], dense]);
-        let outward = parcel.nest(|steps, dense| [dense, steps[TO]]);
-        if coded == FROM {
-            convert_rows(from, relay, inward);
-            copy(isa, relay, to, outward);
-        } else {
-            copy(isa, from, relay, inward);
-            convert_rows(relay, to, outward);
-        }
+    let step = |from: Place, to: Place, nest: Nest<2>| match from.codec.or(to.codec) {
+        Some(_) => convert_rows(from, to, nest),
+        None => copy(isa, from, to, nest),
+    };
+    for_each_parcel(nest, if from.codec.is_some() { [FROM, TO] } else { [TO, FROM] }, |parcel| {
+        step(from.at(parcel.at[FROM]), relay, parcel.nest(|steps, dense| [steps[FROM], dense]));
+        step(relay, to.at(parcel.at[TO]), parcel.nest(|steps, dense| [dense, steps[TO]]));
     });
 }
 

@@ -59,6 +59,11 @@ impl Vector for Avx512 {
         #[unsafe] fn load_masked(from: *const f32, mask: __mmask16) -> Self = Self(_mm512_maskz_loadu_ps(mask, from));
         #[unsafe] fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
         #[unsafe] fn store_masked(self, to: *mut f32, mask: __mmask16) = _mm512_mask_storeu_ps(to, mask, self.0);
+        #[unsafe] fn store_spaced(self, to: *mut f32, count: usize) = {
+            let ((low, high), mask) = (self.zip(self), 0x5555_5555u32 >> (32 - 2 * count.min(16)));
+            low.store_masked(to, mask as __mmask16);
+            high.store_masked(to.wrapping_add(16), (mask >> 16) as __mmask16);
+        };
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn abs(self) -> Self = Self(_mm512_abs_ps(self.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));

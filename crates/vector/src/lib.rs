@@ -68,6 +68,19 @@ pub trait Vector:
     /// Writes the masked lanes alone.
     unsafe fn store_masked(self, to: *mut f32, mask: Self::Mask);
 
+    /// Writes the first `count` lanes, at least one, to every other element. Those between are not touched.
+    #[inline(always)]
+    unsafe fn store_spaced(self, to: *mut f32, count: usize) {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the array holds any vector, and the caller vouches for the elements.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for (lane, &value) in lanes.iter().enumerate().take(count.min(Self::LANES)) {
+                to.add(2 * lane).write(value);
+            }
+        }
+    }
+
     /// `self * factor + addend`, fused where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// `addend` plus the two products of each lane's pair of `bf16`, with denormal numbers as zero. It also needs

@@ -1,8 +1,10 @@
 //! The decisions that make a plan.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use tilewright_core::Dims;
-use tilewright_kernels::product::{Terms, max_rows, max_vectors};
+use tilewright_kernels::product::{Terms, Window, max_rows, max_vectors};
 use tilewright_kernels::transform::Algorithm;
 use tilewright_vector::Isa;
 
@@ -168,6 +170,14 @@ impl Lanes {
     pub(super) fn vectors(self, isa: Isa, terms: Terms) -> impl Iterator<Item = usize> {
         let most = if self.slides() { 1 } else { max_vectors(self.are_summed(), terms) };
         (1..=most).filter(move |&vectors| max_rows(isa.registers(), vectors, self.are_summed(), terms) > 1)
+    }
+
+    /// The taps that every output has, if padding is better skipped by cutting the taps than the outputs: as in a weight
+    /// gradient, where they are the many.
+    #[inline]
+    pub(super) fn interior_taps(self, window: &Window, is_last_axis: bool) -> Option<Range<usize>> {
+        let is_better = window.taps > window.outputs && window.outputs > 1 && !(self == Self::Taps && is_last_axis);
+        is_better.then(|| window.exchanged().interior()).filter(|taps| !taps.is_empty())
     }
 
     pub(super) fn along_last_axis(self) -> bool {

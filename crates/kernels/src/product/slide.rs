@@ -39,6 +39,20 @@ impl Window {
         (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
     }
 
+    /// The same products, with taps and outputs in each other's place.
+    #[inline]
+    #[must_use]
+    pub fn exchanged(&self) -> Self {
+        Self { taps: self.outputs, outputs: self.taps, stride: self.dilation, dilation: self.stride, ..*self }
+    }
+
+    /// The outputs that meet no padding.
+    #[inline]
+    pub fn interior(&self) -> Range<usize> {
+        let room = self.inputs.saturating_sub((self.taps - 1) * self.dilation);
+        steps_within(self.offset, self.stride, self.outputs, room)
+    }
+
     /// The part of the span that is not padding.
     #[inline]
     pub fn present(&self) -> Range<usize> {

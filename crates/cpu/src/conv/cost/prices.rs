@@ -3,72 +3,72 @@
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
 pub(super) const PRICES: [f64; 68] = [
-    0.6311, // TileCycles
-    0.2023, // TileLoads
-    0.1606, // UnalignedLoads
-    0.4747, // DotCycles
-    0.4618, // DotLoads
-    0.4496, // SlideCycles
-    0.5318, // SlideLoads
-    0.0597, // SlideEdgeLoads
-    1.7769, // Accumulators
+    0.6918, // TileCycles
+    0.2506, // TileLoads
+    0.1736, // UnalignedLoads
+    0.3631, // DotCycles
+    0.7513, // DotLoads
+    0.3322, // SlideCycles
+    0.8271, // SlideLoads
+    0.0582, // SlideEdgeLoads
+    1.5248, // Accumulators
     0.0000, // Tiles
-    1.7834, // TileSteps
-    2.6985, // DotSums
-    2.0336, // SlideRuns
-    2.1356, // SlideOutputs
-    87.6238, // SlideCalls
-    19.8188, // KernelCalls
-    4.2092, // ListEntries
-    419.2611, // Stretches
-    0.2683, // ToomCookOperations
-    0.7092, // FourierOperations
-    1.5736, // LongFourierOperations
-    0.9345, // TransformMoves
-    0.0218, // TransformEdgeMoves
-    0.6383, // TransformLines
-    31.7759, // TransformCalls
-    1228.2996, // Transforms
-    3.7994, // ScannedVectors
-    1.6802, // CopiedVectors
-    0.0790, // CopiedRows
-    2.8988, // TransposedVectors
-    1.3135, // CopiedScalars
-    3.0948, // ConvertedVectors
-    864.3767, // Copies
-    0.1584, // ColumnLines
-    0.2249, // RowLines
+    1.5454, // TileSteps
+    2.7667, // DotSums
+    2.6196, // SlideRuns
+    3.0783, // SlideOutputs
+    77.6818, // SlideCalls
+    37.2676, // KernelCalls
+    3.4151, // ListEntries
+    628.1017, // Stretches
+    0.5221, // ToomCookOperations
+    0.8392, // FourierOperations
+    1.8014, // LongFourierOperations
+    0.7993, // TransformMoves
+    0.0000, // TransformEdgeMoves
+    4.1905, // TransformLines
+    21.4292, // TransformCalls
+    1289.3006, // Transforms
+    3.5895, // ScannedVectors
+    1.9862, // CopiedVectors
+    1.0601, // CopiedRows
+    3.7903, // TransposedVectors
+    1.2412, // CopiedScalars
+    1.7742, // ConvertedVectors
+    1036.9335, // Copies
+    0.1466, // ColumnLines
+    0.3006, // RowLines
     0.0000, // StridedLines
-    0.0494, // CrowdedLines
-    0.0263, // SlideLines
-    0.3438, // StagedLines
-    0.0000, // CrowdedStagedLines
-    0.2588, // StreamedLines
-    0.4988, // PackedLines
-    0.9370, // FetchedLines
+    0.2844, // CrowdedLines
+    0.0000, // SlideLines
+    0.0000, // StagedLines
+    1.7214, // CrowdedStagedLines
+    0.6229, // StreamedLines
+    0.7815, // PackedLines
+    1.0174, // FetchedLines
     0.0000, // StreamedResultLines
-    1.0942, // WrittenLines
-    0.0000, // StreamedRuns
+    1.2636, // WrittenLines
+    0.8443, // StreamedRuns
     0.0000, // FetchedRuns
-    0.0798, // ScatteredLines
-    3.1930, // DistantScatteredLines
-    0.8647, // PrefetchedLines
-    7.7445, // PrefetchedRuns
-    216.1775, // Prefetches
-    0.9934, // SpilledLines
-    2.8723, // FarSpilledLines
-    1.9924, // CrossedLines
-    2.0303, // DistantLines
-    0.3757, // StarvedCycles
-    0.1817, // StarvedPrefetchCycles
-    0.0861, // StarvedScatteredCycles
-    0.0000, // DistantRuns
+    0.0000, // ScatteredLines
+    9.4900, // DistantScatteredLines
+    0.7588, // PrefetchedLines
+    11.3034, // PrefetchedRuns
+    265.4812, // Prefetches
+    1.0206, // SpilledLines
+    8.3604, // FarSpilledLines
+    0.8325, // CrossedLines
+    5.4145, // DistantLines
+    0.2527, // StarvedCycles
+    0.3191, // StarvedPrefetchCycles
+    0.2446, // StarvedScatteredCycles
+    5.1775, // DistantRuns
     0.3000, // ColdWeightLines
     8.0000, // ScratchLines
-    0.7164, // SharedLines
+    0.0613, // SharedLines
     300.0000, // Calls
-    1424.7718, // Blocks
-    424.1655, // Panels
+    1250.2547, // Blocks
+    122.6814, // Panels
     2000.0000, // Dispatches
     400.0000, // Workers
 ];

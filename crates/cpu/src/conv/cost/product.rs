@@ -37,17 +37,18 @@ struct Walk {
 }
 
 impl Sample<'_> {
-    /// Returns the least cycles that the multiply-adds take.
-    pub fn count_products(&self, features: &mut Features) -> f64 {
+    /// Returns the least cycles that the multiply-adds take, and how often tiles stop to prefetch.
+    pub fn count_products(&self, features: &mut Features) -> (f64, f64) {
+        let stops = |features: &Features| features[Feature::Tiles] + 3.0 * features[Feature::SlideRuns];
         let least = |features: &Features| {
             features[Feature::TileCycles] + features[Feature::DotCycles] + features[Feature::SlideCycles]
         };
-        let before = least(features);
+        let before = (least(features), stops(features));
         let whole = Stretch { count: self.count.all(), share: self.share.all(), outputs: 1, lanes: 1, taps: 1.0 };
         self.count_stretches(0, whole, self.walk(), features);
         features[Feature::Blocks] += self.count.all();
         features[Feature::Panels] += self.count.all() * self.panels.0;
-        least(features) - before
+        (least(features) - before.0, stops(features) - before.1)
     }
 
     fn window(&self, axis: usize) -> Window {
@@ -97,6 +98,19 @@ impl Sample<'_> {
         let (outputs, taps) = (window.outputs as f64, window.taps as f64);
         if !self.is_clipped(axis) || edges.outputs == 0 {
             return count(1.0, outputs, taps);
+        }
+        if let Some(interior) = self.choice.lanes.interior_taps(&whole, axis + 1 == self.axes.len()) {
+            let edge_share = 1.0 - interior.len() as f64 / whole.taps as f64;
+            count(1.0, outputs, taps * (1.0 - edge_share));
+            let stretches = (edges.outputs as f64).min(edge_share * whole.taps as f64) * taps / whole.taps as f64;
+            if axis + 3 >= self.axes.len() && stretches > 0.0 {
+                count(
+                    stretches,
+                    (outputs * (1.0 - (1.0 - edges.density) / edge_share)).max(1.0),
+                    taps * edge_share / stretches,
+                );
+            }
+            return;
         }
         // Past three axes, one kind of stretch stands for both, or the combinations would be too many.
         let edge_share = edges.outputs as f64 / whole.outputs as f64;

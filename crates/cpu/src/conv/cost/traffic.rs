@@ -1,7 +1,7 @@
 //! What moves between a core's second cache and what lies beyond it.
 
 use tilewright_kernels::product::{W, X, Y};
-use tilewright_kernels::{Loop, Runs};
+use tilewright_kernels::{Loop, MOST_AT_ONCE, Runs};
 
 use super::features::{Feature, Features};
 use super::sample::{Forms, Sample, missed};
@@ -82,8 +82,8 @@ impl Sample<'_> {
         (((streams as f64 - 12.0) / 24.0).clamp(0.0, 1.0) * short(piece)).max(short(lines / runs))
     }
 
-    /// `multiplying` is the least cycles that the products take.
-    pub fn count_traffic(&self, stagings: [f64; 3], multiplying: f64, features: &mut Features) {
+    /// `multiplying` is the least cycles that the products take, and `stops` how often they prefetch.
+    pub fn count_traffic(&self, stagings: [f64; 3], (multiplying, stops): (f64, f64), features: &mut Features) {
         let (model, count, share) = (self.model, self.count, self.share);
         let (l2, workers) = (model.machine.l2_bytes, self.choice.workers as f64);
         let footprints = [X, W, Y].map(|operand| self.footprint(operand));
@@ -119,10 +119,12 @@ impl Sample<'_> {
         let passes = share.of(X) * (cold * once + again);
         let mut traffic = Traffic { features, streamed: 0.0, prefetched: 0.0, distant: 0.0 };
         // Each worker's first block comes unannounced, and so does what a block's few tiles cannot ask for.
+        let wanted =
+            [X, W, Y].map(|operand| f64::from(operand != W || !ahead) * footprints[operand].0 * share.of(operand));
+        let asked =
+            f64::from(self.choice.prefetch) * (MOST_AT_ONCE as f64 * stops / wanted.iter().sum::<f64>()).min(1.0);
         let announced = |blocks: f64| {
-            f64::from(self.choice.prefetch)
-                * (1.0 - workers / blocks).max(0.0)
-                * (1.0 - missed(block + callers[X] + callers[Y], 2 * l2))
+            asked * (1.0 - workers / blocks).max(0.0) * (1.0 - missed(block + callers[X] + callers[Y], 2 * l2))
         };
         let from_memory = |floats: f64, reads: f64| distant * if floats > everything / 4.0 { 1.0 } else { 1.0 / reads };
         let kind = |staged: bool| if staged { FETCHED } else { STREAMED };

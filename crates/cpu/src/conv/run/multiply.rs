@@ -1,6 +1,8 @@
 //! The product of two staged blocks. Each axis is cut into stretches of outputs that meet the same taps, so that
 //! padding is never multiplied and costs nothing.
 
+use std::ops::Range;
+
 use tilewright_core::conv::steps_within;
 use tilewright_kernels::product::{self, Product, Tiling, W, Window, X, Y};
 use tilewright_kernels::{Lookahead, Loop, Nest, fill_zeros};
@@ -74,36 +76,51 @@ impl Multiplication<'_, '_> {
         let Some(work) = self.axes.get(axis) else { return self.run_kernel() };
         let steps = self.blocks.map(|block| block.step(AXES + axis));
         let window = work.tiles.map_or(work.window, |tiles| tiles.transformed());
-        let Window { inputs, taps, outputs, stride, dilation, offset } = window;
-        let (kept, summed, places) = (self.product.kept.len(), self.product.summed.len(), self.product.places);
-        let tap_loop = |len: usize| Loop::new(len, [steps[X] * dilation as isize, steps[W], 0]);
-        let mut output = 0;
-        while output < outputs {
-            if let Some(tiles) = work.tiles {
-                let phase_steps = [steps[X] * inputs as isize, steps[W] * taps as isize, 0];
-                self.product.summed.push(Loop::new(tiles.tap_phases, phase_steps));
-            }
-            if self.worker.schedule.scheme.slide_axis != Some(axis) {
-                let start = offset + (output * stride) as i64;
-                let present = steps_within(start, dilation, taps, inputs);
-                let len = same_taps(&window, start, present.clone()).min(outputs - output);
-                let first =
-                    [start as isize + (present.start * dilation) as isize, present.start as isize, output as isize];
-                self.product.places = [X, W, Y].map(|operand| places[operand].at(first[operand] * steps[operand]));
-                self.push(outputs_dim(axis), Loop::new(len, [steps[X] * stride as isize, 0, steps[Y]]));
-                self.push(taps_dim(axis), tap_loop(present.len()));
-                output += len;
-            } else if work.tiles.is_some() && dilation >= outputs && outputs > 1 {
+        let (kept, summed) = (self.product.kept.len(), self.product.summed.len());
+        if let Some(tiles) = work.tiles {
+            let phase_steps = [steps[X] * window.inputs as isize, steps[W] * window.taps as isize, 0];
+            self.product.summed.push(Loop::new(tiles.tap_phases, phase_steps));
+        }
+        if self.worker.schedule.scheme.slide_axis == Some(axis) {
+            self.slide = (window, steps);
+            if work.tiles.is_some() && window.dilation >= window.outputs && window.outputs > 1 {
                 // No two tiles share an input, so sliding over the chunks would gain nothing.
-                self.push(taps_dim(axis), tap_loop(taps));
-                (self.slide, output) = ((Window { inputs: outputs, taps: 1, ..window }, steps), outputs);
-            } else {
-                (self.slide, output) = ((window, steps), outputs);
+                self.push(taps_dim(axis), Loop::new(window.taps, [steps[X] * window.dilation as isize, steps[W], 0]));
+                self.slide.0 = Window { inputs: window.outputs, taps: 1, ..window };
             }
             self.cut_axis(axis + 1);
-            self.product.kept.truncate(kept);
-            self.product.summed.truncate(summed);
+        } else if let Some(interior) =
+            self.worker.schedule.choice.lanes.interior_taps(&window, axis + 1 == self.axes.len())
+        {
+            // The taps that every output has come first, since they write what the others add to.
+            let accumulate = self.product.accumulate;
+            self.add_stretch(axis, &window, 0..window.outputs, interior.clone());
+            self.product.accumulate = true;
+            for edge in [0..interior.start, interior.end..window.taps] {
+                let edges = stretches(window.exchanged(), edge).filter(|(_, outputs)| !outputs.is_empty());
+                edges.for_each(|(taps, outputs)| self.add_stretch(axis, &window, outputs, taps));
+            }
+            self.product.accumulate = accumulate;
+        } else {
+            stretches(window, 0..window.outputs)
+                .for_each(|(outputs, taps)| self.add_stretch(axis, &window, outputs, taps));
         }
+        self.product.kept.truncate(kept);
+        self.product.summed.truncate(summed);
+    }
+
+    #[inline]
+    fn add_stretch(&mut self, axis: usize, window: &Window, outputs: Range<usize>, taps: Range<usize>) {
+        let steps = self.blocks.map(|block| block.step(AXES + axis));
+        let (kept, summed, places) = (self.product.kept.len(), self.product.summed.len(), self.product.places);
+        let input = window.offset as isize + (outputs.start * window.stride + taps.start * window.dilation) as isize;
+        let first = [input, taps.start as isize, outputs.start as isize];
+        self.product.places = [X, W, Y].map(|operand| places[operand].at(first[operand] * steps[operand]));
+        self.push(outputs_dim(axis), Loop::new(outputs.len(), [steps[X] * window.stride as isize, 0, steps[Y]]));
+        self.push(taps_dim(axis), Loop::new(taps.len(), [steps[X] * window.dilation as isize, steps[W], 0]));
+        self.cut_axis(axis + 1);
+        self.product.kept.truncate(kept);
+        self.product.summed.truncate(summed);
         self.product.places = places;
     }
 
@@ -134,9 +151,21 @@ impl Multiplication<'_, '_> {
     }
 }
 
+/// Some outputs in stretches that meet the same taps, each with those taps.
+#[inline]
+fn stretches(window: Window, mut outputs: Range<usize>) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    std::iter::from_fn(move || {
+        let first = outputs.clone().next()?;
+        let start = window.offset + (first * window.stride) as i64;
+        let taps = steps_within(start, window.dilation, window.taps, window.inputs);
+        outputs.start += same_taps(&window, start, taps.clone()).min(outputs.len());
+        Some((first..outputs.start, taps))
+    })
+}
+
 /// For how many outputs the taps stay `present`, from the one whose first tap meets input `start`.
 #[inline]
-fn same_taps(window: &Window, start: i64, present: std::ops::Range<usize>) -> usize {
+fn same_taps(window: &Window, start: i64, present: Range<usize>) -> usize {
     // Until the tap before the first reaches the inputs, or the last leaves them.
     let until = |taps: usize, bound: usize| match taps.checked_sub(1) {
         Some(tap) => ceil_div((bound as i64 - start - (tap * window.dilation) as i64) as usize, window.stride),
