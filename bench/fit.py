@@ -18,8 +18,8 @@ MEASURE = HERE.parent / "target/release/examples/measure"
 PRICES = HERE.parent / "crates/cpu/src/conv/cost/prices.rs"
 # Repeated calls keep weights in cache, scratch mapped and threads awake, so timings cannot show these prices.
 UNSEEN = {"ColdWeightLines": 0.3, "ScratchLines": 8.0}
-# Nor can they tell these apart, which nearly every plan pays alike.
-FIXED = UNSEEN | {"Calls": 300.0, "Dispatches": 2000.0, "Workers": 400.0}
+# Nor can they tell these apart, which nearly every plan of a job pays alike. They come from direct comparisons.
+FIXED = UNSEEN | {"StarvedScatteredCycles": 0.7, "Calls": 300.0, "Dispatches": 2000.0, "Workers": 400.0}
 
 Record = dict[str, Any]
 

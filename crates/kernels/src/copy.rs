@@ -54,14 +54,14 @@ pub fn copy(isa: Supported, from: Place, to: Place, mut nest: Nest<2>) {
 /// Whether vectors serve a copy with this innermost loop.
 #[inline]
 fn has_vector_rows(inner: Loop<2>) -> bool {
-    inner.steps == [1, 1] || (matches!(inner.steps, [0 | 2, 1] | [1, 2]) && inner.len >= 4)
+    inner.steps == [1, 1] || (matches!(inner.steps, [0 | 2, 1] | [0 | 1, 2]) && inner.len >= 4)
 }
 
 /// Whether a copy must both transpose and write every other element, which takes two steps.
 #[inline]
 fn spreads_across(nest: &Nest<2>) -> bool {
     let finest = nest.iter().filter(|each| each.len > 1).min_by_key(|each| each.steps[TO].abs());
-    finest.is_some_and(|each| each.steps[TO] == 2 && each.steps[FROM] != 1 && each.len >= 6)
+    finest.is_some_and(|each| each.steps[TO] == 2 && each.steps[FROM].abs() > 1 && each.len >= 6)
         && nest.iter().any(|each| each.steps[FROM] == 1 && each.len >= 6)
 }
 
@@ -128,7 +128,7 @@ struct Rows {
 }
 
 impl Rows {
-    /// From contiguous rows to every other element.
+    /// From contiguous rows, or one value, to every other element.
     ///
     /// # Safety
     /// As for the kernel.
@@ -142,9 +142,14 @@ impl Rows {
                     let ([from_at, to_at], count) = (row.advance(at, start), row.len - start);
                     // SAFETY: only what remains of the row is touched.
                     unsafe {
-                        V::load_masked(self.from.offset(from_at), V::first(count))
-                            .store_spaced(self.to.offset(to_at), count)
-                    };
+                        let from = self.from.offset(from_at);
+                        let value = if row.steps[FROM] == 0 {
+                            V::splat(from.read_unaligned())
+                        } else {
+                            V::load_masked(from, V::first(count))
+                        };
+                        value.store_spaced(self.to.offset(to_at), count);
+                    }
                 }
             }
         }
@@ -204,7 +209,7 @@ impl Kernel for Rows {
                 [0, 1] => rows.by_vectors::<V, 0>(),
                 [1, 1] => rows.by_vectors::<V, 1>(),
                 [2, 1] => rows.by_vectors::<V, 2>(),
-                [1, 2] => rows.spaced::<V>(),
+                [0 | 1, 2] => rows.spaced::<V>(),
                 [from_step, to_step] => {
                     for outer_index in 0..outer.len {
                         for middle_index in 0..middle.len {

@@ -3,72 +3,72 @@
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
 pub(super) const PRICES: [f64; 68] = [
-    0.6918, // TileCycles
-    0.2506, // TileLoads
-    0.1736, // UnalignedLoads
-    0.3631, // DotCycles
-    0.7513, // DotLoads
-    0.3322, // SlideCycles
-    0.8271, // SlideLoads
-    0.0582, // SlideEdgeLoads
-    1.5248, // Accumulators
+    0.6843, // TileCycles
+    0.2487, // TileLoads
+    0.1948, // UnalignedLoads
+    0.3648, // DotCycles
+    0.7358, // DotLoads
+    0.3144, // SlideCycles
+    0.8033, // SlideLoads
+    0.0691, // SlideEdgeLoads
+    1.4449, // Accumulators
     0.0000, // Tiles
-    1.5454, // TileSteps
-    2.7667, // DotSums
-    2.6196, // SlideRuns
-    3.0783, // SlideOutputs
-    77.6818, // SlideCalls
-    37.2676, // KernelCalls
-    3.4151, // ListEntries
-    628.1017, // Stretches
-    0.5221, // ToomCookOperations
-    0.8392, // FourierOperations
-    1.8014, // LongFourierOperations
-    0.7993, // TransformMoves
+    1.5406, // TileSteps
+    2.7459, // DotSums
+    2.5876, // SlideRuns
+    3.1143, // SlideOutputs
+    76.3945, // SlideCalls
+    36.6022, // KernelCalls
+    3.5592, // ListEntries
+    631.5353, // Stretches
+    0.5119, // ToomCookOperations
+    0.8055, // FourierOperations
+    1.7658, // LongFourierOperations
+    0.8369, // TransformMoves
     0.0000, // TransformEdgeMoves
-    4.1905, // TransformLines
-    21.4292, // TransformCalls
-    1289.3006, // Transforms
-    3.5895, // ScannedVectors
-    1.9862, // CopiedVectors
-    1.0601, // CopiedRows
-    3.7903, // TransposedVectors
-    1.2412, // CopiedScalars
-    1.7742, // ConvertedVectors
-    1036.9335, // Copies
-    0.1466, // ColumnLines
-    0.3006, // RowLines
+    3.6032, // TransformLines
+    21.6795, // TransformCalls
+    1320.9020, // Transforms
+    3.6744, // ScannedVectors
+    1.9712, // CopiedVectors
+    1.0185, // CopiedRows
+    3.6957, // TransposedVectors
+    1.2338, // CopiedScalars
+    1.7954, // ConvertedVectors
+    1057.6262, // Copies
+    0.1515, // ColumnLines
+    0.2974, // RowLines
     0.0000, // StridedLines
-    0.2844, // CrowdedLines
-    0.0000, // SlideLines
+    0.3373, // CrowdedLines
+    0.0007, // SlideLines
     0.0000, // StagedLines
-    1.7214, // CrowdedStagedLines
-    0.6229, // StreamedLines
-    0.7815, // PackedLines
-    1.0174, // FetchedLines
+    1.6509, // CrowdedStagedLines
+    0.7806, // StreamedLines
+    0.8832, // PackedLines
+    1.1299, // FetchedLines
     0.0000, // StreamedResultLines
-    1.2636, // WrittenLines
-    0.8443, // StreamedRuns
+    1.5057, // WrittenLines
+    0.8772, // StreamedRuns
     0.0000, // FetchedRuns
     0.0000, // ScatteredLines
-    9.4900, // DistantScatteredLines
-    0.7588, // PrefetchedLines
-    11.3034, // PrefetchedRuns
-    265.4812, // Prefetches
-    1.0206, // SpilledLines
-    8.3604, // FarSpilledLines
-    0.8325, // CrossedLines
-    5.4145, // DistantLines
-    0.2527, // StarvedCycles
-    0.3191, // StarvedPrefetchCycles
-    0.2446, // StarvedScatteredCycles
-    5.1775, // DistantRuns
+    8.9389, // DistantScatteredLines
+    0.4169, // PrefetchedLines
+    11.3344, // PrefetchedRuns
+    349.8377, // Prefetches
+    1.0252, // SpilledLines
+    10.3545, // FarSpilledLines
+    0.4755, // CrossedLines
+    4.1757, // DistantLines
+    0.2199, // StarvedCycles
+    0.1990, // StarvedPrefetchCycles
+    0.7000, // StarvedScatteredCycles
+    6.6310, // DistantRuns
     0.3000, // ColdWeightLines
     8.0000, // ScratchLines
-    0.0613, // SharedLines
+    0.0000, // SharedLines
     300.0000, // Calls
-    1250.2547, // Blocks
-    122.6814, // Panels
+    1274.0312, // Blocks
+    108.6432, // Panels
     2000.0000, // Dispatches
     400.0000, // Workers
 ];

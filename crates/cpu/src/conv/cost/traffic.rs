@@ -124,7 +124,9 @@ impl Sample<'_> {
         let asked =
             f64::from(self.choice.prefetch) * (MOST_AT_ONCE as f64 * stops / wanted.iter().sum::<f64>()).min(1.0);
         let announced = |blocks: f64| {
-            asked * (1.0 - workers / blocks).max(0.0) * (1.0 - missed(block + callers[X] + callers[Y], 2 * l2))
+            asked
+                * (1.0 - workers / blocks).max(0.0)
+                * (1.0 - missed(block + callers[X] + callers[Y] + weights * f64::from(!ahead), l2))
         };
         let from_memory = |floats: f64, reads: f64| distant * if floats > everything / 4.0 { 1.0 } else { 1.0 / reads };
         let kind = |staged: bool| if staged { FETCHED } else { STREAMED };
