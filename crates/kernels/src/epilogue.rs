@@ -11,6 +11,8 @@ use crate::{Loop, Nest, Place, copy, for_each_offset};
 
 const SUMS: usize = 0;
 const RESULT: usize = 3;
+/// Shorter rows are gathered in a relay before an activation.
+const SHORTEST_ROW: usize = 32;
 
 /// `result = activation(sums + bias + residual)`. The places, and the nest's steps, are in the order sums, bias,
 /// residual, result. The sums may be the result itself.
@@ -19,7 +21,7 @@ pub fn finish(isa: Supported, places: [Place; 4], mut nest: Nest<4>, activation:
         return;
     }
     arrange(&mut nest, RESULT);
-    let row = nest.last().map_or([0; 4], |row| row.steps);
+    let Loop { len: row_len, steps: row } = nest.last().copied().unwrap_or(Loop::ONCE);
     let direct: [bool; 4] = std::array::from_fn(|at| places[at].codec.is_none() && matches!(row[at], 0 | 1));
     let clamp = Clamp::of(activation);
     if let (Some(clamp), [true, true, true, true]) = (clamp, direct) {
@@ -29,7 +31,7 @@ pub fn finish(isa: Supported, places: [Place; 4], mut nest: Nest<4>, activation:
     // Whatever the kernel cannot take as it lies goes through a relay; the result shares the sums'.
     let mut relays = [Relay::new(), Relay::new(), Relay::new()];
     let relays = relays.each_mut().map(Relay::place);
-    let relayed = [!direct[0], !direct[1], !direct[2], !direct[RESULT] || clamp.is_none()];
+    let relayed = [!direct[0], !direct[1], !direct[2], !direct[RESULT] || (clamp.is_none() && row_len < SHORTEST_ROW)];
     for_each_parcel(nest, [RESULT, SUMS], |parcel| {
         let own: [Place; 4] = std::array::from_fn(|at| places[at].at(parcel.at[at]));
         for at in (0..RESULT).filter(|&at| relayed[at]) {
@@ -40,17 +42,50 @@ pub fn finish(isa: Supported, places: [Place; 4], mut nest: Nest<4>, activation:
             parcel.nest(|steps, dense| std::array::from_fn(|at| if relayed[at] { dense } else { steps[at] }));
         crate::coalesce(&mut nest);
         add_and_clamp(isa, used, nest, clamp.unwrap_or(Clamp::NONE));
-        if let (None, Some(activation)) = (clamp, activation) {
-            let values = relays[SUMS].writable(0..parcel.len() as isize);
-            // SAFETY: these elements of the relay were just written, and nothing else refers to them meanwhile.
-            tilewright_streams::activate(isa, activation, unsafe {
-                std::slice::from_raw_parts_mut(values, parcel.len())
-            });
+        match activation.filter(|_| clamp.is_none()) {
+            Some(activation) if relayed[RESULT] => {
+                activate_rows(isa, relays[SUMS], &[Loop::new(parcel.len(), [1])], activation)
+            }
+            Some(activation) => {
+                let mut rows = parcel.nest(|steps, _| [steps[RESULT]]);
+                crate::coalesce(&mut rows);
+                rows.extend(rows.last().is_none_or(|row| row.steps != [1]).then_some(Loop::new(1, [1])));
+                activate_rows(isa, own[RESULT], &rows, activation);
+            }
+            None => {}
         }
         if relayed[RESULT] {
             copy(isa, relays[SUMS], own[RESULT], parcel.nest(|steps, dense| [dense, steps[RESULT]]));
         }
     });
+}
+
+/// Applies an activation in place. `place` holds `f32`.
+pub fn activate(isa: Supported, place: Place, mut nest: Nest<1>, activation: Activation) {
+    arrange(&mut nest, 0);
+    if nest.last().is_some_and(|row| row.steps == [1] && row.len >= SHORTEST_ROW) {
+        return activate_rows(isa, place, &nest, activation);
+    }
+    let nest = nest.iter().map(|each| Loop::new(each.len, [each.steps[0], 0, 0, each.steps[0]])).collect();
+    let nothing = Place::reading(&[-0.0]);
+    finish(isa, [place, nothing, nothing, place], nest, Some(activation));
+}
+
+/// The last loop steps by 1.
+fn activate_rows(isa: Supported, place: Place, nest: &[Loop<1>], activation: Activation) {
+    let [outer @ .., Loop { len, steps: [1] }] = nest else { panic!("rows must be contiguous") };
+    let values = place.writable(reach(nest, 0));
+    for_each_offset(outer, [0], &mut |[at]| {
+        // SAFETY: the reach was checked above, and nothing else refers to the row meanwhile.
+        tilewright_streams::activate(isa, activation, unsafe {
+            std::slice::from_raw_parts_mut(values.offset(at), *len)
+        });
+    });
+}
+
+/// The least and the greatest result of an activation that does no more than limit them.
+pub fn limits(activation: Option<Activation>) -> Option<[f32; 2]> {
+    Clamp::of(activation).filter(|clamp| clamp.slope == 1.0).map(|clamp| [clamp.low, clamp.high])
 }
 
 /// Scales negative values by `slope`, then keeps values between `low` and `high`. NaN stays NaN.

@@ -18,7 +18,7 @@ pub mod transform;
 mod transpose;
 
 pub use copy::{CopyWork, copy, fill_zeros};
-pub use epilogue::finish;
+pub use epilogue::{activate, finish, limits};
 pub use lookahead::{Lookahead, MOST_AT_ONCE, Runs};
 pub use nest::{Loop, Nest, arrange, coalesce, for_each_offset};
 pub use outliers::{OutlierTest, has_outliers};

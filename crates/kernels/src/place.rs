@@ -75,6 +75,12 @@ impl<'a> Place<'a> {
         Self { start: bytes.cast(), len, offset: origin as isize, writable, codec, buffer: PhantomData }
     }
 
+    /// Whether the buffer holds `f32`.
+    #[inline]
+    pub fn is_wide(self) -> bool {
+        self.codec.is_none()
+    }
+
     /// The position `offset` elements on, which may lie outside the buffer until it is used.
     #[inline]
     #[must_use]

@@ -126,12 +126,12 @@ impl Case {
         };
         case.tensors = case.tensors.map(|tensor| sample(random, tensor.view().shape(), Some(&tensor)));
         case.packed = pass != Pass::WeightGrad && random.bool();
-        if random.u8(..3) == 0 {
+        if random.bool() {
             let shape = case.tensors[2].view().shape().to_vec();
             case.bias = (pass != Pass::WeightGrad && random.bool()).then(|| sample(random, &shape[1..2], None));
             let like = random.bool().then_some(&case.tensors[2]);
             case.residual = random.bool().then(|| sample(random, &shape, like));
-            case.activation = random.bool().then(|| random.choice(Activation::NAMED).unwrap().1);
+            case.activation = random.bool().then(|| Activation::NAMED[random.usize(..10).min(random.usize(..10))].1);
         }
         case
     }

@@ -1,10 +1,12 @@
 //! Cutting a product into register tiles.
 
+use std::ptr::null;
+
 use arrayvec::ArrayVec;
 use tilewright_vector::Supported;
 
 use super::tile::{Lanes, Shape, TileArgs, TileFn, max_rows};
-use super::{Product, Terms, Tiling, W, X, Y};
+use super::{Fused, Product, Terms, Tiling, W, X, Y};
 use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations};
 use crate::place::reach;
 use crate::{Lookahead, Loop, Nest, coalesce, for_each_offset};
@@ -27,6 +29,9 @@ struct Contraction {
     accumulate: bool,
     watched: bool,
     result_is_far: bool,
+    /// The bias and the residual, or null.
+    addends: [*const f32; 2],
+    limits: Option<[f32; 2]>,
 }
 
 /// Runs a product whose lanes step through `y` and one operand. Returns whether every sum was finite.
@@ -66,10 +71,14 @@ pub fn dot(isa: Supported, product: &Product, tiling: Tiling, lookahead: &mut Lo
 impl Contraction {
     #[inline]
     fn new(isa: Supported, product: &Product, a: usize, b: usize) -> Self {
-        let &Product { ref places, ref lanes, ref kept, ref summed, accumulate, watched, result_is_far } = product;
+        let &Product { ref places, ref lanes, ref kept, ref summed, accumulate, watched, result_is_far, fused } =
+            product;
         let all = || kept.iter().chain(summed).chain([lanes]);
         assert!(all().all(|each| each.len > 0), "a product needs at least one term and result");
         let outputs = reach(kept.iter().chain((lanes.steps[Y] != 0).then_some(lanes)), Y);
+        let residual = fused.residual.map_or(null(), |residual| residual.readable(outputs.clone()));
+        let (addends, limits) =
+            ([product.checked_bias(), residual], Some(fused.limits).filter(|&limits| limits != Fused::NONE.limits));
         let pointers =
             (places[a].readable(reach(all(), a)), places[b].readable(reach(all(), b)), places[Y].writable(outputs));
         let (mut batches, mut rows) = (Nest::new(), Nest::new());
@@ -95,6 +104,8 @@ impl Contraction {
             accumulate,
             watched,
             result_is_far,
+            addends,
+            limits,
         }
     }
 
@@ -102,29 +113,32 @@ impl Contraction {
         let isa = self.isa.isa();
         let terms = if self.sums_lanes { tiling.depth * isa.lanes() } else { tiling.depth };
         let depth = even_part(self.depth.len, terms).next_multiple_of(if self.sums_lanes { isa.lanes() } else { 1 });
-        let steps_at_once = even_part(iterations(&self.steps), (terms / depth).min(MAX_LIST));
+        let all_steps = iterations(&self.steps);
+        let steps_at_once = even_part(all_steps, (terms / depth).min(MAX_LIST));
         let height = max_rows(isa.registers(), tiling.vectors, self.sums_lanes, tiling.terms);
         let rows_at_once = even_part(iterations(&self.rows), MAX_LIST - height).next_multiple_of(height);
         let mut finite = true;
         for_each_list(&self.rows, rows_at_once, |rows| {
             let mut tiles = Tiles::new(self, rows, tiling, lookahead);
-            let mut run_steps = |[a, b, c]: [isize; 3], steps: &[[isize; 2]], accumulate: bool| {
+            let mut run_steps = |[a, b, c]: [isize; 3], steps: &[[isize; 2]], done: usize| {
                 let mut start = 0;
                 while start < self.depth.len {
                     let [a, b] = self.depth.advance([a, b], start);
-                    finite &= tiles.run([a, b, c], steps, depth.min(self.depth.len - start), accumulate || start > 0);
+                    let ends = [done + start == 0, done + steps.len() == all_steps && start + depth >= self.depth.len];
+                    finite &= tiles.run([a, b, c], steps, depth.min(self.depth.len - start), ends);
                     start += depth;
                 }
             };
-            if steps_at_once >= iterations(&self.steps) {
+            if steps_at_once >= all_steps {
                 for_each_list(&self.steps, steps_at_once, |steps| {
-                    for_each_offset(&self.batches, [0; 3], &mut |at| run_steps(at, steps, self.accumulate));
+                    for_each_offset(&self.batches, [0; 3], &mut |at| run_steps(at, steps, 0));
                 });
             } else {
                 for_each_offset(&self.batches, [0; 3], &mut |at| {
-                    let mut accumulate = self.accumulate;
+                    let mut done = 0;
                     for_each_list(&self.steps, steps_at_once, |steps| {
-                        run_steps(at, steps, std::mem::replace(&mut accumulate, true));
+                        run_steps(at, steps, done);
+                        done += steps.len();
                     });
                 });
             }
@@ -191,7 +205,9 @@ impl<'a> Tiles<'a> {
             depth_steps: depth.steps,
             column_steps: columns.steps,
             last_lanes,
-            accumulate: false,
+            addend: null(),
+            bias: null(),
+            limits: None,
             upcoming: (b, pace),
             lookahead: (lookahead, 0),
             watched,
@@ -207,20 +223,26 @@ impl<'a> Tiles<'a> {
         }
     }
 
-    /// Sums `depth` terms for each of `steps` in registers.
+    /// Sums `depth` terms for each of `steps` in registers. They may be the first of a sum, or its last.
     #[inline]
-    fn run(&mut self, at: [isize; 3], steps: &[[isize; 2]], depth: usize, accumulate: bool) -> bool {
+    fn run(&mut self, at: [isize; 3], steps: &[[isize; 2]], depth: usize, [first, last]: [bool; 2]) -> bool {
+        let &Contraction { accumulate, addends: [bias, residual], limits, .. } = self.contraction;
         let (args, (a, b, c)) = (&mut self.args, self.contraction.pointers);
         let (terms, first_step) = (steps.len() * depth, steps.first().map_or(0, |step| step[1]));
         let products =
             if self.contraction.sums_lanes { terms.div_ceil(self.contraction.isa.isa().lanes()) } else { terms };
-        (args.a, args.steps, args.depth, args.accumulate) = (a.wrapping_offset(at[0]), steps, depth, accumulate);
+        (args.a, args.steps, args.depth, args.limits) =
+            (a.wrapping_offset(at[0]), steps, depth, limits.filter(|_| last));
         // SAFETY: `new` was lent it for as long as `self` lives.
         args.lookahead.1 = unsafe { (*args.lookahead.0).share(self.size * products) };
         let mut finite = true;
         for strip in 0..self.strips.len + 1 {
             let [b_at, c_at] = self.strips.advance([at[1], at[2]], strip);
             (args.b, args.c) = (b.wrapping_offset(b_at), c.wrapping_offset(c_at));
+            let moved =
+                |base: *const f32, offset: isize| if base.is_null() { base } else { base.wrapping_offset(offset) };
+            args.addend = if first && !accumulate { moved(residual, c_at) } else { args.c };
+            args.bias = if first { moved(bias, c_at - at[2]) } else { null() };
             // Packed weights lie in the order of their use, so what follows these terms' is wanted next.
             args.upcoming.0 = args.b.wrapping_offset(first_step + terms as isize * args.depth_steps[1]);
             let kind = usize::from(strip == self.strips.len);

@@ -45,6 +45,37 @@ pub struct Product<'a> {
     pub watched: bool,
     /// Whether `y` may lie beyond the caches, so that a tile should ask for it early.
     pub result_is_far: bool,
+    /// Needs lanes that step through `w` and `y`, and no other kept loop that steps through `w`.
+    pub fused: Fused<'a>,
+}
+
+/// The part of an epilogue that tiles apply in their registers.
+#[derive(Clone, Copy, Debug)]
+pub struct Fused<'a> {
+    /// One value for each lane, which sums start from.
+    pub bias: Option<Place<'a>>,
+    /// Laid out as `y` is, and added to the sums. Only [`broadcast`] takes it, and not with `accumulate`.
+    pub residual: Option<Place<'a>>,
+    /// The least and the greatest result.
+    pub limits: [f32; 2],
+}
+
+impl Fused<'_> {
+    /// Changes nothing.
+    pub const NONE: Self = Self { bias: None, residual: None, limits: [f32::NEG_INFINITY, f32::INFINITY] };
+}
+
+impl Product<'_> {
+    /// The bias, or null.
+    #[inline]
+    fn checked_bias(&self) -> *const f32 {
+        self.fused.bias.map_or(std::ptr::null(), |bias| {
+            assert!(
+                self.lanes.steps[W..] == [1, 1] && self.kept.iter().all(|each| each.len == 1 || each.steps[W] == 0)
+            );
+            bias.readable(0..self.lanes.len as isize)
+        })
+    }
 }
 
 /// The size of a register tile.

@@ -1,13 +1,14 @@
 //! Cutting a lane-wise convolution into sliding tiles.
 
 use std::ops::Range;
+use std::ptr::null;
 
 use arrayvec::ArrayVec;
 use tilewright_core::conv::steps_within;
 use tilewright_vector::{Isa, Supported};
 
 use super::slide_kernel::{HEIGHTS, MAX_TAPS, Shape, SlideArgs, TapRun, fits};
-use super::{Product, W, X, Y};
+use super::{Fused, Product, W, X, Y};
 use crate::nest::{MAX_LIST, arrange, even_part, for_each_list, iterations, take_inner};
 use crate::place::reach;
 use crate::{Lookahead, Loop, Nest, for_each_offset};
@@ -127,7 +128,8 @@ pub fn slide(
 
     let mut steps: Nest<2> = summed.iter().map(|each| Loop::new(each.len, [each.steps[X], each.steps[W]])).collect();
     arrange(&mut steps, W);
-    let order = SlideOrder::new(isa.isa(), &window, iterations(&steps), lanes.len, depth);
+    let (all_steps, bias) = (iterations(&steps), product.checked_bias());
+    let order = SlideOrder::new(isa.isa(), &window, all_steps, lanes.len, depth);
     // The loop whose neighbouring tiles share the most: the inputs, or failing that, the nearest rows of them.
     let sharing = |each: &Loop<3>| {
         each.len > 1
@@ -164,18 +166,24 @@ pub fn slide(
             lanes: lanes_in_use,
             accumulate: false,
             watched: product.watched,
+            bias: null(),
+            limits: Fused::NONE.limits,
             lookahead: (lookahead, 0),
         };
-        let mut accumulate = *accumulate;
-        let line = Line { isa, window, along, splat: lanes.steps[W] == 0 };
+        let mut done = 0;
+
         for_each_list(&steps, order.steps_at_once, |steps| {
             args.steps = steps;
+            let limits = if done + steps.len() == all_steps { product.fused.limits } else { Fused::NONE.limits };
+            let accumulate = *accumulate || done > 0;
             for_each_offset(&outer, lanes.advance([0; 3], first), &mut |at| {
                 let from = (x.wrapping_offset(at[X]), w.wrapping_offset(at[W]), y.wrapping_offset(at[Y]));
+                let bias = if done > 0 || bias.is_null() { null() } else { bias.wrapping_offset(at[W]) };
+                let line = Line { isa, window, along, splat: lanes.steps[W] == 0, bias, limits };
                 // SAFETY: every offset that the loops and the window reach was checked above.
                 finite &= unsafe { line.run(&mut args, from, accumulate) };
             });
-            accumulate = true;
+            done += steps.len();
         });
     }
     finite
@@ -189,6 +197,8 @@ struct Line {
     window: Window,
     along: [isize; 3],
     splat: bool,
+    bias: *const f32,
+    limits: [f32; 2],
 }
 
 impl Line {
@@ -212,7 +222,7 @@ impl Line {
                 }
                 let first = phase + done * dilation;
                 (args.x, args.w, args.y) = (x, w, y.wrapping_offset(first as isize * self.along[Y]));
-                (args.outputs, args.accumulate) = (height.min(count - done), accumulate);
+                (args.outputs, args.accumulate, args.bias) = (height.min(count - done), accumulate, self.bias);
                 // SAFETY: the caller vouches for the window, of which this tile is a part.
                 finite &= unsafe { self.run_tile(args, first, height) };
                 done += height;
@@ -229,14 +239,15 @@ impl Line {
         let all_lanes = args.lanes == self.isa.isa().lanes();
         let mut runs = ArrayVec::<TapRun, MAX_RUNS>::new();
         let mut finite = true;
-        let mut flush = |runs: &mut ArrayVec<TapRun, MAX_RUNS>| {
+        let mut flush = |runs: &mut ArrayVec<TapRun, MAX_RUNS>, limits: [f32; 2]| {
+            args.limits = limits;
             args.runs = &runs[..];
             let products = outputs * runs.iter().map(|run| run.taps).sum::<usize>();
             // SAFETY: `slide` holds the only reference to it.
             args.lookahead.1 = unsafe { (*args.lookahead.0).share(products / runs.len().max(1)) };
             // SAFETY: the instruction set was detected, and the runs name only inputs and taps of the window.
             finite &= unsafe { self.isa.with(Shape { height, splat: self.splat })(args) };
-            args.accumulate = true;
+            (args.accumulate, args.bias) = (true, null());
             runs.clear();
         };
         for phase in 0..stride.min(taps) {
@@ -248,7 +259,7 @@ impl Line {
                 let present = steps_within(input, spacing, outputs + count - 1, inputs);
                 if !present.is_empty() {
                     if runs.is_full() {
-                        flush(&mut runs);
+                        flush(&mut runs, Fused::NONE.limits);
                     }
                     let (x_at, w_at) = (input as isize * self.along[X], tap as isize * self.along[W]);
                     let is_whole = all_lanes && present.len() == height + count - 1;
@@ -263,7 +274,7 @@ impl Line {
                 (tap, remaining) = (tap + count * stride, remaining - count);
             }
         }
-        flush(&mut runs);
+        flush(&mut runs, self.limits);
         finite
     }
 }

@@ -43,6 +43,10 @@ pub(super) struct SlideArgs {
     pub lanes: usize,
     pub accumulate: bool,
     pub watched: bool,
+    /// What sums start from, or null. Repeats step through it as through `w`.
+    pub bias: *const f32,
+    /// The least and the greatest result.
+    pub limits: [f32; 2],
     /// Nothing else may use it meanwhile. Each step of a run fetches this many of its lines.
     pub lookahead: (*mut Lookahead, usize),
 }
@@ -118,14 +122,16 @@ impl<const OUTPUTS: usize, const SPLAT: bool> Slide<OUTPUTS, SPLAT> {
         total: &mut V,
     ) {
         let masked = !PLAIN && args.lanes < V::LANES;
+        let (low, high) = (total.filled(args.limits[0]), total.filled(args.limits[1]));
         for output in 0..OUTPUTS {
             if PLAIN || output < args.outputs {
                 let sum = sums[output];
                 *total = if PLAIN { *total } else { *total + sum };
                 // SAFETY: the output exists, and missing lanes are masked.
                 unsafe {
-                    store(if !PLAIN && args.accumulate { sum + load(y, masked, mask) } else { sum }, y, masked, mask)
-                };
+                    let sum = if !PLAIN && args.accumulate { sum + load(y, masked, mask) } else { sum };
+                    store(high.min(low.max(sum)), y, masked, mask);
+                }
             }
             y = y.wrapping_offset(args.along[2]);
         }
@@ -165,6 +171,9 @@ impl<const OUTPUTS: usize, const SPLAT: bool> Kernel for Slide<OUTPUTS, SPLAT> {
                     let [x_at, w_at, y_at] = inner.advance(outer.advance([0; 3], outer_index), inner_index);
 
                     let mut sums = [[zero; OUTPUTS]; BANKS];
+                    if !args.bias.is_null() {
+                        sums[0] = [V::load_masked(args.bias.offset(w_at), mask); OUTPUTS];
+                    }
                     for run in &*args.runs {
                         let from = (args.x.wrapping_offset(x_at + run.x_at), args.w.wrapping_offset(w_at + run.w_at));
                         let (lookahead, lines) = (&mut *args.lookahead.0, args.lookahead.1 * args.steps.len());

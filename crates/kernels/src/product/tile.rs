@@ -39,7 +39,12 @@ pub(super) struct TileArgs {
     pub column_steps: [isize; 2],
     /// The lanes in use in a broadcast tile's last vector.
     pub last_lanes: usize,
-    pub accumulate: bool,
+    /// What the sums are added to, laid out as `c` is: `c` itself, a residual, or null.
+    pub addend: *const f32,
+    /// What a broadcast tile's columns start from, or null.
+    pub bias: *const f32,
+    /// The least and the greatest of its results.
+    pub limits: Option<[f32; 2]>,
     /// Memory to prefetch while working, and the bytes to move on for each `k`.
     pub upcoming: (*const f32, usize),
     /// Nothing else may use it meanwhile. Each tile fetches this many of its lines.
@@ -66,20 +71,29 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
         unsafe {
             let (zero, mask) = (V::splat(0.0), V::first(args.last_lanes));
             let [a_step, b_step] = args.depth_steps;
+            let has_residual = !args.addend.is_null() && args.addend != args.c;
             let (mut upcoming, pace) = args.upcoming;
             let mut total = zero;
             for rows in (*args.rows).as_chunks::<ROWS>().0 {
                 (*args.lookahead.0).fetch(args.lookahead.1);
                 for row in 0..if args.result_is_far { ROWS } else { 0 } {
                     for vector in 0..VECTORS {
-                        prefetch(args.c.wrapping_offset(rows[row][1]).wrapping_add(vector * V::LANES));
+                        let at = rows[row][1] + (vector * V::LANES) as isize;
+                        prefetch(args.c.wrapping_offset(at));
+                        if has_residual {
+                            prefetch(args.addend.wrapping_offset(at));
+                        }
                     }
                 }
                 let mut a_rows = [args.a; ROWS];
                 for row in 0..ROWS {
                     a_rows[row] = args.a.wrapping_offset(rows[row][0]);
                 }
-                let mut sums = [[zero; VECTORS]; ROWS];
+                let mut start = [zero; VECTORS];
+                for vector in 0..if args.bias.is_null() { 0 } else { VECTORS } {
+                    start[vector] = load(args.bias.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
+                }
+                let mut sums = [start; ROWS];
                 for &[mut a_at, b_at] in &*args.steps {
                     let mut b = args.b.wrapping_offset(b_at);
                     for _ in 0..args.depth {
@@ -119,11 +133,18 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
                         total = total + row_total;
                     }
                 }
-                if args.accumulate {
+                if !args.addend.is_null() {
                     for row in 0..ROWS {
                         for vector in 0..VECTORS {
-                            let c = args.c.offset(rows[row][1]).add(vector * V::LANES);
+                            let c = args.addend.offset(rows[row][1]).add(vector * V::LANES);
                             sums[row][vector] = sums[row][vector] + load(c, MASKED && vector == VECTORS - 1, mask);
+                        }
+                    }
+                }
+                if let Some([low, high]) = args.limits {
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = V::splat(high).min(V::splat(low).max(sums[row][vector]));
                         }
                     }
                 }
@@ -232,7 +253,7 @@ impl<const ROWS: usize, const COLUMNS: usize, const TERMS: u8> Kernel for Dot<RO
                 for (row, results) in rows.iter().zip(&results) {
                     for (column, &result) in results.iter().enumerate() {
                         let c = args.c.offset(row[1] + column as isize * c_column);
-                        *c = if args.accumulate { *c + result } else { result };
+                        *c = if args.addend.is_null() { result } else { *c + result };
                     }
                     total += results.iter().sum::<f32>();
                 }

@@ -1,13 +1,15 @@
 //! From a block of sums to the caller's tensor: the inverse transform, the copy and the epilogue.
 
+use tilewright_core::conv::{Progression, steps_within};
 use tilewright_core::{Activation, Dims};
-use tilewright_kernels::product::Y;
+use tilewright_kernels::product::{Fused, Window, Y};
 use tilewright_kernels::transform::{UNEVEN, Verdict};
-use tilewright_kernels::{Loop, OutlierTest, Place, SharedPlace, copy, finish};
+use tilewright_kernels::{Loop, OutlierTest, Place, SharedPlace, activate, copy, finish, limits};
 
 use super::stage::{Piece, part_of, strided_block};
 use super::{Geometry, Worker};
-use crate::conv::block::{Block, Region};
+use crate::conv::block::{Block, Cut, Region};
+use crate::conv::choice::Lanes;
 use crate::conv::problem::outputs_dim;
 use crate::conv::scheme::AxisWork;
 
@@ -34,12 +36,64 @@ impl<'a> Worker<'a> {
         if !self.schedule.scheme.usable[Y] {
             return self.lay_out(Y, panel, geometry, AxisWork::natural_len, buffer()).0;
         }
-        let along = self
-            .variants
-            .iter()
-            .enumerate()
-            .map(|(axis, variant)| (variant.folds[0].outputs, panel[outputs_dim(axis)]));
-        self.callers_block(Y, panel, along)
+        self.callers_block(Y, panel, self.plain_outputs(panel))
+    }
+
+    /// What tiles apply of the epilogue, if they can leave no more than an activation. The panel holds whole sums.
+    pub(super) fn fused(&self, panel: &Region, geometry: &Geometry, result: &Block) -> Option<Fused<'a>> {
+        let (finish, lanes) = (self.tensors.finish?, self.schedule.choice.lanes);
+        let [lane_dim, other_dim] = match lanes {
+            Lanes::OutChannels => [2, 0],
+            Lanes::Groups if finish.addends[1].is_none() => [0, 2],
+            _ => return None,
+        };
+        // One product must write each result: none may lack taps, or have them in several stretches.
+        let in_one_stretch = |(axis, work): (usize, &AxisWork)| {
+            let Window { inputs, taps, outputs, stride, dilation, offset } = work.window;
+            let has_taps =
+                |output: usize| !steps_within(offset + (output * stride) as i64, dilation, taps, inputs).is_empty();
+            let is_cut = lanes.interior_taps(&work.window, false).is_some_and(|interior| interior.len() < taps);
+            self.schedule.scheme.slide_axis == Some(axis)
+                || (inputs >= dilation && has_taps(0) && has_taps(outputs - 1) && !is_cut)
+        };
+        let is_plain = !self.is_fast() && self.schedule.scheme.usable[Y] && result.shape[other_dim].len == 1;
+        if !is_plain || !geometry.axes.iter().enumerate().all(in_one_stretch) {
+            return None;
+        }
+        let mut places = [None; 2];
+        for (index, (place, steps)) in
+            finish.addends.iter().enumerate().filter_map(|(index, addend)| Some((index, addend.as_ref()?)))
+        {
+            let block = strided_block(place.get(), steps.iter().copied(), Y, panel, self.plain_outputs(panel));
+            let alike = |(own, results): (&Loop<1>, &Loop<1>)| own.len == 1 || own == results;
+            let suits = match index {
+                0 => block
+                    .shape
+                    .iter()
+                    .enumerate()
+                    .all(|(dim, each)| each.len == 1 || each.steps == [isize::from(dim == lane_dim)]),
+                _ => block.shape.iter().zip(&result.shape).all(alike),
+            };
+            places[index] = Some((suits && block.place.is_wide()).then_some(block.place)?);
+        }
+        Some(Fused {
+            bias: places[0],
+            residual: places[1],
+            limits: limits(finish.activation).unwrap_or(Fused::NONE.limits),
+        })
+    }
+
+    /// Applies what tiles could not.
+    pub(super) fn activate(&self, results: &Block) {
+        let activation = self.tensors.finish.and_then(|finish| finish.activation);
+        if let Some(activation) = activation.filter(|_| limits(activation).is_none()) {
+            activate(self.isa, results.place, results.shape.iter().copied().collect(), activation);
+        }
+    }
+
+    /// A panel's outputs on each axis, where phases are not folded.
+    fn plain_outputs(&self, panel: &Region) -> impl Iterator<Item = (Progression, Cut)> {
+        self.variants.iter().enumerate().map(|(axis, variant)| (variant.folds[0].outputs, panel[outputs_dim(axis)]))
     }
 
     /// Returns false if a bad value may have spread.

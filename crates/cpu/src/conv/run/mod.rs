@@ -6,7 +6,7 @@ mod multiply;
 mod stage;
 
 use tilewright_core::Dims;
-use tilewright_kernels::product::{W, Window, X, Y};
+use tilewright_kernels::product::{Fused, W, Window, X, Y};
 use tilewright_kernels::transform::Algorithm;
 use tilewright_kernels::{Lookahead, Place};
 use tilewright_vector::Supported;
@@ -122,8 +122,12 @@ impl<'a> Worker<'a> {
             self.for_each_panel(block, |index, panel| {
                 let weights = self.stage_weights(panel, &geometry, index, pack);
                 let result = self.result_block(panel, &geometry, if first && last { 0 } else { index });
-                sound &= self.multiply([&input, &weights, &result], &geometry.axes, !first, &mut lookahead);
-                if last {
+                let fused = if first && last { self.fused(panel, &geometry, &result) } else { None };
+                let addends = (!first, fused.unwrap_or(Fused::NONE));
+                sound &= self.multiply([&input, &weights, &result], &geometry.axes, addends, &mut lookahead);
+                if fused.is_some() {
+                    self.activate(&result);
+                } else if last {
                     sound &= self.finish(panel, &geometry, result);
                 }
             });

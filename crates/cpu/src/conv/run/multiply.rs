@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use tilewright_core::conv::steps_within;
-use tilewright_kernels::product::{self, Product, Tiling, W, Window, X, Y};
+use tilewright_kernels::product::{self, Fused, Product, Tiling, W, Window, X, Y};
 use tilewright_kernels::{Lookahead, Loop, Nest, fill_zeros};
 
 use super::{Blocks, Worker};
@@ -33,7 +33,7 @@ impl<'a> Worker<'a> {
         &self,
         blocks: Blocks<'_, 'a>,
         axes: &[AxisWork],
-        accumulate: bool,
+        (accumulate, fused): (bool, Fused<'a>),
         lookahead: &mut Lookahead,
     ) -> bool {
         let lanes = self.schedule.choice.lanes;
@@ -44,6 +44,7 @@ impl<'a> Worker<'a> {
             kept: Nest::new(),
             summed: Nest::new(),
             accumulate,
+            fused,
             // A fast algorithm's last transform sees any bad sum.
             watched: self.schedule.choice.needs_watching() && !self.is_fast(),
             result_is_far: self.schedule.scheme.usable[Y] && !self.is_fast(),
