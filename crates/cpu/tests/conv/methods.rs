@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use tilewright_core::{DType, Error, Layout, MemoryOrder, Pass};
+use tilewright_core::{Activation, DType, Error, Layout, MemoryOrder, Pass};
 use tilewright_cpu::conv::{Algorithm, Constraints, ConvPlan, Family, InputStaging, Lanes, Order, WeightStaging};
 use tilewright_cpu::{Machine, Options};
 use tilewright_vector::Supported;
@@ -167,6 +167,26 @@ fn pairs_of_narrow_channels_at_any_alignment() {
         case.check(&plan, &case.expected());
     }
     assert_eq!(broadcasts, Machine::host().doubles_bf16);
+}
+
+#[test]
+fn epilogues_in_registers() {
+    for seed in seeds(ROUNDS) {
+        let random = &mut Rng::with_seed(seed);
+        let params = crate::case::random_layer(random);
+        let lanes =
+            if params.out_channels_per_group == 1 && random.bool() { Lanes::Groups } else { Lanes::OutChannels };
+        let mut case = Case::new(random, params, Pass::Forward, MemoryOrder::ChannelsLast);
+        let channels = case.tensors[2].view().shape()[1];
+        case.bias = Some(noise(random, Sample::new(DType::F32, &[channels], [])));
+        case.residual = random.bool().then(|| noise(random, case.tensors[2].clone()));
+        case.activation = random.choice([Activation::Relu, Activation::Silu]);
+        let plan_constraints = Constraints { lanes: Some(lanes), ..Constraints::default() };
+        case.check(
+            &case.plan(&Options { plan_constraints, direct_only: true, ..options(random) }).unwrap(),
+            &case.expected(),
+        );
+    }
 }
 
 #[test]

@@ -117,12 +117,14 @@ impl Multiplication<'_, '_> {
         let input = window.offset as isize + (outputs.start * window.stride + taps.start * window.dilation) as isize;
         let first = [input, taps.start as isize, outputs.start as isize];
         self.product.places = [X, W, Y].map(|operand| places[operand].at(first[operand] * steps[operand]));
+        let residual = self.product.fused.residual;
+        self.product.fused.residual = residual.map(|residual| residual.at(first[Y] * steps[Y]));
         self.push(outputs_dim(axis), Loop::new(outputs.len(), [steps[X] * window.stride as isize, 0, steps[Y]]));
         self.push(taps_dim(axis), Loop::new(taps.len(), [steps[X] * window.dilation as isize, steps[W], 0]));
         self.cut_axis(axis + 1);
         self.product.kept.truncate(kept);
         self.product.summed.truncate(summed);
-        self.product.places = places;
+        (self.product.places, self.product.fused.residual) = (places, residual);
     }
 
     fn run_kernel(&mut self) {
