@@ -283,7 +283,8 @@ fn variants(relation: &Relation, outputs: usize, fold: bool) -> Vec<Variant> {
         variants = vec![folded];
     }
     for margin in [0..relation.output.range.start, relation.output.range.end..outputs as i64] {
-        if !margin.is_empty() {
+        // Even an empty axis has one variant.
+        if !margin.is_empty() || (outputs == 0 && variants.is_empty()) {
             let nothing = Progression { first: 0, step: 1, len: 0 };
             let outputs = Progression { first: margin.start, step: 1, len: (margin.end - margin.start) as usize };
             variants.push(Variant::new(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use tilewright_core::conv::OutputStage;
 use tilewright_core::{Activation, DType, Error, Layout, MemoryOrder, Pass};
 use tilewright_cpu::conv::{Algorithm, Constraints, ConvPlan, Family, InputStaging, Lanes, Order, WeightStaging};
 use tilewright_cpu::{Machine, Options};
@@ -190,12 +191,17 @@ fn epilogues_in_registers() {
 }
 
 #[test]
-fn empty_batches_and_channels() {
+fn empty_batches_channels_and_axes() {
     let random = &mut Rng::with_seed(0);
     for _ in 0..60 {
         let mut params = crate::case::random_layer(random);
-        *[&mut params.batch, &mut params.in_channels_per_group, &mut params.out_channels_per_group]
-            [random.usize(..3)] = 0;
+        match (random.usize(..4), params.axes.first_mut()) {
+            (3, Some(axis)) => axis.output = OutputStage { truncate_lower: axis.slid_size(), ..OutputStage::default() },
+            (size, _) => {
+                *[&mut params.batch, &mut params.in_channels_per_group, &mut params.out_channels_per_group][size % 3] =
+                    0
+            }
+        }
         for pass in Pass::ALL {
             let mut case = Case::new(random, params.clone(), pass, MemoryOrder::ChannelsFirst);
             case.packed = pass == Pass::Forward;
