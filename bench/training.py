@@ -39,7 +39,8 @@ def runs(case: Case, args: argparse.Namespace, convert: Callable[[Any], Any]) ->
             optimizer.zero_grad()
             y.square().mean().backward()
             optimizer.step()
-        return None if args.autocast else y.detach()
+        # Training steps drift apart, so only a forward pass in float32 can be compared.
+        return y if args.inference and not args.autocast else None
 
     def in_layout(layout: Any) -> Run:
         net = convert(network(case["name"]).train(not args.inference).to(memory_format=layout))
