@@ -141,6 +141,11 @@ impl<'a> Model<'a> {
         Some(Estimate { features, buffers, scratch, packed_floats, depth, error })
     }
 
+    /// Whether the tensors are large enough to come partly from memory.
+    pub fn is_distant(&self) -> bool {
+        12.0 * self.floats.iter().sum::<f64>() > self.machine.l3_bytes as f64
+    }
+
     /// The most tasks that these blocks give, without sharing sums.
     pub fn kept_tasks(&self, blocks: &[usize]) -> usize {
         let problem = self.problem;

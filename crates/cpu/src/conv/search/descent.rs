@@ -185,12 +185,23 @@ impl<'a> Method<'a> {
                 break;
             }
         }
-        if self.rules.constraints.blocks.is_none()
-            && admits(Cost { time: 0.97 * best.cost.time, bytes: 0 })
-            && self.trade(&mut best)
-        {
+        let is_leading =
+            self.rules.constraints.blocks.is_none() && admits(Cost { time: 0.95 * best.cost.time, bytes: 0 });
+        if is_leading && self.trade(&mut best) {
             (0..self.sizes.len()).for_each(|dim| self.improve_block(&mut best, dim, true));
             self.improve_settings(&mut best);
+        }
+        // Copies hide a poor order of access, so the best blocks for reading in place can be far from the best for them.
+        if is_leading
+            && self.model.is_distant()
+            && best.choice.input != self.inputs[0]
+            && let Some(mut other) = self.point(Choice { input: self.inputs[0], ..best.choice.clone() })
+        {
+            for finely in [false, true] {
+                self.trade(&mut other);
+                (0..self.sizes.len()).for_each(|dim| self.improve_block(&mut other, dim, finely));
+            }
+            best = if other.beats(&best) { other } else { best };
         }
         best
     }

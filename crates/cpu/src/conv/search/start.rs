@@ -83,8 +83,8 @@ impl Method<'_> {
         let mut best: Option<Point> = None;
         // Weights that outweigh the field are worth a block that spills, if it reads them fewer times. Tensors that
         // come from memory are worth one that leaves room to prefetch the next.
-        let is_distant = 12.0 * self.model.floats.iter().sum::<f64>() > rules.machine.l3_bytes as f64;
-        for share in [0.14, 0.7].into_iter().chain(is_distant.then_some(0.07)) {
+
+        for share in [0.14, 0.7].into_iter().chain(self.model.is_distant().then_some(0.07)) {
             let mut choice = choice.clone();
             let cuts = rules.constraints.blocks.is_none() && !problem.classes.is_empty();
             let was_cut = cuts && self.fit_blocks(&mut choice, share * rules.machine.l2_bytes as f64);
