@@ -168,7 +168,6 @@ fn rules<'a>(job: &ConvJob, machine: &'a Machine, options: &'a Options, crew: &C
         constraints: &options.plan_constraints,
         memory_limit: options.memory_limit.unwrap_or(DEFAULT_MEMORY.0 + DEFAULT_MEMORY.1 * threads as u64),
         packed: job.packed,
-        cold_weights: options.cold_weights,
         direct_only: options.direct_only,
         careful: false,
         separate_samples: options.reproducible && !correlates,

@@ -3,72 +3,72 @@
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
 pub(super) const PRICES: [f64; 68] = [
-    0.6843, // TileCycles
-    0.2487, // TileLoads
-    0.1948, // UnalignedLoads
-    0.3648, // DotCycles
-    0.7358, // DotLoads
-    0.3144, // SlideCycles
-    0.8033, // SlideLoads
-    0.0691, // SlideEdgeLoads
-    1.4449, // Accumulators
-    0.0000, // Tiles
-    1.5406, // TileSteps
-    2.7459, // DotSums
-    2.5876, // SlideRuns
-    3.1143, // SlideOutputs
-    76.3945, // SlideCalls
-    36.6022, // KernelCalls
-    3.5592, // ListEntries
-    631.5353, // Stretches
-    0.5119, // ToomCookOperations
-    0.8055, // FourierOperations
-    1.7658, // LongFourierOperations
-    0.8369, // TransformMoves
+    0.6554, // TileCycles
+    0.2288, // TileLoads
+    0.2124, // UnalignedLoads
+    0.4936, // DotCycles
+    0.5742, // DotLoads
+    0.2552, // SlideCycles
+    0.8309, // SlideLoads
+    0.0273, // SlideEdgeLoads
+    1.4544, // Accumulators
+    0.1571, // Tiles
+    1.3166, // TileSteps
+    2.5525, // DotSums
+    2.4637, // SlideRuns
+    2.8798, // SlideOutputs
+    77.7671, // SlideCalls
+    35.7600, // KernelCalls
+    3.5407, // ListEntries
+    577.1366, // Stretches
+    0.4509, // ToomCookOperations
+    0.7985, // FourierOperations
+    1.6324, // LongFourierOperations
+    0.7001, // TransformMoves
     0.0000, // TransformEdgeMoves
-    3.6032, // TransformLines
-    21.6795, // TransformCalls
-    1320.9020, // Transforms
-    3.6744, // ScannedVectors
-    1.9712, // CopiedVectors
-    1.0185, // CopiedRows
-    3.6957, // TransposedVectors
-    1.2338, // CopiedScalars
-    1.7954, // ConvertedVectors
-    1057.6262, // Copies
-    0.1515, // ColumnLines
-    0.2974, // RowLines
-    0.0000, // StridedLines
-    0.3373, // CrowdedLines
-    0.0007, // SlideLines
-    0.0000, // StagedLines
-    1.6509, // CrowdedStagedLines
-    0.7806, // StreamedLines
-    0.8832, // PackedLines
-    1.1299, // FetchedLines
+    3.7295, // TransformLines
+    20.6606, // TransformCalls
+    1387.0421, // Transforms
+    4.0538, // ScannedVectors
+    1.8618, // CopiedVectors
+    0.9746, // CopiedRows
+    3.5355, // TransposedVectors
+    1.0124, // CopiedScalars
+    2.1038, // ConvertedVectors
+    965.3606, // Copies
+    0.1499, // ColumnLines
+    0.2455, // RowLines
+    0.0088, // StridedLines
+    0.4475, // CrowdedLines
+    0.0044, // SlideLines
+    0.0504, // StagedLines
+    0.9528, // CrowdedStagedLines
+    0.4271, // StreamedLines
+    0.6220, // PackedLines
+    0.9512, // FetchedLines
     0.0000, // StreamedResultLines
-    1.5057, // WrittenLines
-    0.8772, // StreamedRuns
+    1.4995, // WrittenLines
+    0.9806, // StreamedRuns
     0.0000, // FetchedRuns
-    0.0000, // ScatteredLines
-    8.9389, // DistantScatteredLines
-    0.4169, // PrefetchedLines
-    11.3344, // PrefetchedRuns
-    349.8377, // Prefetches
-    1.0252, // SpilledLines
-    10.3545, // FarSpilledLines
-    0.4755, // CrossedLines
-    4.1757, // DistantLines
-    0.2199, // StarvedCycles
-    0.1990, // StarvedPrefetchCycles
+    0.0068, // ScatteredLines
+    8.6206, // DistantScatteredLines
+    0.6199, // PrefetchedLines
+    9.6556, // PrefetchedRuns
+    325.0657, // Prefetches
+    0.8557, // SpilledLines
+    7.9160, // FarSpilledLines
+    0.8889, // CrossedLines
+    3.5941, // DistantLines
+    0.2411, // StarvedCycles
+    0.2493, // StarvedPrefetchCycles
     0.7000, // StarvedScatteredCycles
-    6.6310, // DistantRuns
+    4.9163, // DistantRuns
     0.3000, // ColdWeightLines
     8.0000, // ScratchLines
     0.0000, // SharedLines
     300.0000, // Calls
-    1274.0312, // Blocks
-    108.6432, // Panels
+    1344.7031, // Blocks
+    211.0594, // Panels
     2000.0000, // Dispatches
     400.0000, // Workers
 ];

@@ -141,9 +141,6 @@ impl Sample<'_> {
 
         let reads = if staged[W] && !ahead { stagings[W] } else { count.field };
         let sharers = if self.choice.order == Order::InputStays { workers.min(count.field) } else { 1.0 };
-        if model.cold_weights && stagings[W] == 0.0 {
-            traffic.add(PACKED, share.of(W) * (1.0 - distant), (weights / 16.0, 0.0), 0.0, 1.0);
-        }
         let passes = share.of(W) * (cold * sharers.min(reads) + (reads - sharers).max(0.0) * missed(weights_again, l2));
         if ahead {
             traffic.add(PACKED, passes, (weights / 16.0, 0.0), 0.0, from_memory(all_weights, reads));
