@@ -164,7 +164,7 @@ def test_pruned_and_lazy_layers():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_compile_has_no_graph_breaks(dynamic, monkeypatch):
+def test_compile_has_no_graph_breaks(dynamic):
     stock, graphs = network().to(memory_format=torch.channels_last), []
 
     def backend(graph, inputs):
@@ -172,11 +172,11 @@ def test_compile_has_no_graph_breaks(dynamic, monkeypatch):
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compiler.reset()
-    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
     ours = torch.compile(accelerate(copy.deepcopy(stock)), fullgraph=True, dynamic=dynamic, backend=backend)
     for size in (9, 11) if dynamic else (9,):
         x = torch.randn(3, 4, size, size, requires_grad=True)
-        assert_same(*(with_gradients(net, [x], parameters=list(net.parameters())) for net in (ours, stock)))
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            assert_same(*(with_gradients(net, [x], parameters=list(net.parameters())) for net in (ours, stock)))
     assert {code.count("torch.ops.tilewright.convolution") for code in graphs} == {3}
 
 
