@@ -16,8 +16,8 @@ from harness import HERE, Array, Case
 
 MEASURE = HERE.parent / "target/release/examples/measure"
 PRICES = HERE.parent / "crates/cpu/src/conv/cost/prices.rs"
-# Repeated calls keep weights in cache, scratch mapped and threads awake, so timings cannot show these prices.
-UNSEEN = {"ColdWeightLines": 0.3, "ScratchLines": 8.0}
+# Repeated calls keep weights in cache, scratch mapped and data on one core, so timings cannot show these prices.
+UNSEEN = {"ColdWeightLines": 0.3, "ScratchLines": 8.0, "TradedLines": 5.0}
 # Nor can they tell these apart, which nearly every plan of a job pays alike. They come from direct comparisons.
 FIXED = UNSEEN | {"StarvedScatteredCycles": 0.7, "Calls": 300.0, "Dispatches": 2000.0, "Workers": 400.0}
 
@@ -55,7 +55,9 @@ def varied(rng: random.Random, case: Case) -> Record:
 def measure(args: argparse.Namespace) -> None:
     rng = random.Random(args.seed)
     effort = {"methods": args.methods, "changes": args.changes, "seconds": 0.002}
-    requests = [varied(rng, case) | effort for case in harness.keep(cases.random_layers(args.count, args.seed), args.only)]
+    requests = [
+        varied(rng, case) | effort for case in harness.keep(cases.random_layers(args.count, args.seed), args.only)
+    ]
     with args.samples.open("a") as samples:
         for asked, answer in zip(requests, ask(requests)[1], strict=True):
             plans = [{key: plan[key] for key in ("constraints", "seconds")} for plan in answer["plans"]]

@@ -19,6 +19,8 @@ pub struct Options {
     pub direct_only: bool,
     /// Treat denormal numbers as zero for the length of the call.
     pub flush_denormals: bool,
+    /// Expect packed weights to come from memory at each call, as a large network's do, and not from the caches.
+    pub cold_weights: bool,
     /// A narrower instruction set than the machine's best.
     pub isa: Option<Isa>,
     /// Decisions that the plan must keep to.

@@ -176,7 +176,7 @@ impl Lanes {
     /// gradient, where they are the many.
     #[inline]
     pub(super) fn interior_taps(self, window: &Window, is_last_axis: bool) -> Option<Range<usize>> {
-        let is_better = window.taps > window.outputs && window.outputs > 1 && !(self == Self::Taps && is_last_axis);
+        let is_better = window.taps > 2 * window.outputs && window.outputs > 1 && !(self == Self::Taps && is_last_axis);
         is_better.then(|| window.exchanged().interior()).filter(|taps| !taps.is_empty())
     }
 

@@ -133,7 +133,8 @@ impl ConvPlan {
 
     /// A direct schedule that keeps bad values in place, within one worker's scratch.
     pub(super) fn careful(&self) -> &Schedule {
-        self.careful.get_or_init(|| {
+        // Searching outside the cell's lock keeps a `fork` meanwhile from leaving it held.
+        self.careful.get().unwrap_or_else(|| {
             let rewrite = Rewrite { fold: false, ..self.schedule.choice.rewrite };
             let problem = Problem::new(&self.job, rewrite).expect("every pass has a form without folding");
             let (constraints, memory_limit) = (&Constraints::default(), 4 * self.scratch.each as u64);
@@ -151,7 +152,8 @@ impl ConvPlan {
             let goal = Goal { objective: Objective::Time, memory_limit, keep: 1 };
             let mut ranked =
                 search(&Plans::new(&searched, rules), goal).expect("blocks of one element fit the least scratch");
-            Box::new(work_out(problem, ranked.swap_remove(0).choice.1, &rules).0)
+            let schedule = Box::new(work_out(problem, ranked.swap_remove(0).choice.1, &rules).0);
+            self.careful.get_or_init(|| schedule)
         })
     }
 }
@@ -168,6 +170,7 @@ fn rules<'a>(job: &ConvJob, machine: &'a Machine, options: &'a Options, crew: &C
         constraints: &options.plan_constraints,
         memory_limit: options.memory_limit.unwrap_or(DEFAULT_MEMORY.0 + DEFAULT_MEMORY.1 * threads as u64),
         packed: job.packed,
+        cold_weights: options.cold_weights,
         direct_only: options.direct_only,
         careful: false,
         separate_samples: options.reproducible && !correlates,

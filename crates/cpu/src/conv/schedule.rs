@@ -78,7 +78,8 @@ impl Schedule {
         task_sizes[shared] = choice.blocks[shared] * count.div_ceil(choice.summed_parts).max(1);
 
         let field = (0..rank).rev().map(|axis| Counter::Dim(outputs_dim(axis))).chain([Counter::Dim(BATCH)]);
-        let filters = [Counter::Dim(OUT_CHANNELS)].into_iter().chain((0..rank).rev().map(Counter::Variant));
+        let variants = (0..rank).rev().map(Counter::Variant);
+        let filters = [Counter::Dim(OUT_CHANNELS)].into_iter().chain(variants).chain([Counter::Dim(GROUPS)]);
         let inner: SmallVec<[Counter; 12]> = match choice.order {
             Order::InputStays => filters.chain(field).collect(),
             Order::WeightsStay => field.chain(filters).collect(),
@@ -87,7 +88,7 @@ impl Schedule {
             Counter::Dim(dim) => problem.extent(dim).div_ceil(task_sizes[dim]).max(usize::from(is_summed(dim))),
             Counter::Variant(axis) => problem.axes[axis].variants.len(),
         };
-        let all = inner.into_iter().chain([Counter::Dim(GROUPS), Counter::Dim(shared)]);
+        let all = inner.into_iter().chain([Counter::Dim(shared)]);
         let counters = all.map(|counter| (counter, count(counter))).filter(|&(_, count)| count != 1).collect();
         Self { problem, choice, scheme, buffers, depth, task_sizes, counters }
     }

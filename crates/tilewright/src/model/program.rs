@@ -7,7 +7,7 @@ use tilewright_cpu::threads::{KeepAwake, with_scratch};
 use tilewright_graph::{Buffer, Graph, Place, Schedule, Step, in_context};
 
 use super::constants::Constants;
-use super::work::{Work, host_options, packs};
+use super::work::{Work, host_options, packs, suited_to};
 use crate::{DType, Dims, Layout, MemoryOrder, Options, PackedWeights, Result, Target, Tensor, View, ViewMut};
 
 /// A [`Model`](super::Model) compiled for inputs of one shape and layout.
@@ -65,6 +65,7 @@ impl Stage {
 
 impl Program {
     pub(super) fn new(graph: &Graph, schedule: Schedule, target: &Target, shared: &Constants) -> Result<Self> {
+        let target = &suited_to(&schedule, target);
         let stages = schedule.steps.iter().map(|step| Stage::new(step, label(graph, step), &schedule, target, shared));
         Ok(Self { stages: stages.collect::<Result<_>>()?, schedule, options: host_options(target) })
     }

@@ -8,7 +8,7 @@ use tilewright_core::ensure;
 use tilewright_graph::{Buffer, Convolution, Graph, Kernel, Place, Schedule, Step, in_context};
 
 use super::program::{fold, label};
-use super::work::{Work, cache_bytes};
+use super::work::{Work, cache_bytes, suited_to};
 use super::{Dimension, row_major};
 use crate::{DType, Job, MemoryOrder, Pass, Plan, Result, Target, json};
 
@@ -178,6 +178,7 @@ impl Survey {
             &fold,
             cache_bytes(&target).filter(|_| !settings.training),
         )?;
+        let target = suited_to(&schedule, &target);
         let (mut layers, mut gradients, mut known) = (Vec::new(), Vec::new(), HashMap::new());
         for step in &schedule.steps {
             let context = || in_context(|| label(graph, step));

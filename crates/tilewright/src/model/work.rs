@@ -3,7 +3,7 @@
 use tilewright_core::ensure;
 use tilewright_cpu::reduce::{ReduceJob, ReducePlan};
 use tilewright_cpu::{cast, map, resample, rows};
-use tilewright_graph::{Buffer, Kernel, Step};
+use tilewright_graph::{Buffer, Kernel, Schedule, Step};
 
 use crate::map::MapInput;
 use crate::plan::Request;
@@ -28,6 +28,17 @@ pub(super) fn host_options(target: &Target) -> Options {
 /// What a graph needs to rewrite itself for this processor. Those rewrites depend on the batch size and change bits.
 pub(super) fn cache_bytes(target: &Target) -> Option<usize> {
     matches!(target, Target::Host(options) if !options.reproducible).then(|| Machine::host().l3_bytes)
+}
+
+/// The target, told to expect weights from memory if the schedule's are more than the last cache holds.
+pub(super) fn suited_to(schedule: &Schedule, target: &Target) -> Target {
+    let weights = schedule.steps.iter().filter(|step| packs(step)).map(|step| step.inputs[1].layout.len());
+    match target {
+        Target::Host(options) if weights.sum::<usize>() * size_of::<f32>() > Machine::host().l3_bytes => {
+            Target::Host(Options { cold_weights: true, ..options.clone() })
+        }
+        _ => target.clone(),
+    }
 }
 
 /// Whether the step's second operand is a constant that is packed ahead of the call.

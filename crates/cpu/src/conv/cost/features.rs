@@ -116,6 +116,8 @@ features! {
         ColdWeightLines,
         /// Lines of a worker's scratch beyond twice its second cache, which push the caller's data out.
         ScratchLines,
+        /// Lines that in a network come from, or go to, another core's second cache.
+        TradedLines,
         /// Lines beyond the second cache, times the share of them that other threads move.
         SharedLines,
     ]

@@ -37,6 +37,8 @@ pub(super) struct Model<'a> {
     pub machine: &'a Machine,
     /// Whether packing weights ahead is done once for all calls.
     pub packed: bool,
+    /// Whether weights come from memory at each call.
+    pub cold_weights: bool,
     /// For each class and axis.
     pub edges: Vec<Dims<Edges>>,
     /// Each operand's floats, counting a narrow element as its share of one.
@@ -74,10 +76,10 @@ pub(super) fn accuracy(gain: f64, terms: f64, at_once: f64) -> (usize, f64) {
 
 impl<'a> Model<'a> {
     pub fn new(problem: &'a Problem, rules: &Rules<'a>) -> Self {
-        let Rules { machine, packed, .. } = *rules;
+        let Rules { machine, packed, cold_weights, .. } = *rules;
         let edges = problem.classes.iter().map(|class| class.windows.iter().map(Edges::new).collect()).collect();
         let floats = [X, W, Y].map(|operand| problem.elements(operand) * problem.dtypes[operand].size() as f64 / 4.0);
-        Self { problem, machine, packed, edges, floats }
+        Self { problem, machine, packed, cold_weights, edges, floats }
     }
 
     /// `None` if a block has too many tiles, or a fast algorithm would be too inaccurate.

@@ -2,7 +2,7 @@
 
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
-pub(super) const PRICES: [f64; 68] = [
+pub(super) const PRICES: [f64; 69] = [
     0.6554, // TileCycles
     0.2288, // TileLoads
     0.2124, // UnalignedLoads
@@ -65,6 +65,7 @@ pub(super) const PRICES: [f64; 68] = [
     4.9163, // DistantRuns
     0.3000, // ColdWeightLines
     8.0000, // ScratchLines
+    5.0000, // TradedLines
     0.0000, // SharedLines
     300.0000, // Calls
     1344.7031, // Blocks

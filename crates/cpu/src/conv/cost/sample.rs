@@ -219,7 +219,7 @@ impl<'a> Sample<'a> {
             false => uses,
         };
         let input_stays = choice.order == Order::InputStays || count.field == 1.0;
-        let one_filter = count.channels * self.class.count == 1.0 && self.model.problem.classes.len() == 1;
+        let one_filter = count.channels * count.groups == 1.0 && self.model.problem.classes.len() == 1;
         let weights_stay = choice.order == Order::WeightsStay || one_filter;
         let weights = match choice.weights {
             WeightStaging::InPlace => 0.0,

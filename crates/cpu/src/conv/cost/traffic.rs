@@ -102,7 +102,7 @@ impl Sample<'_> {
         let scratch = extra(X) + natural + if ahead { 0.0 } else { extra(W) } + f64::from(staged[Y]) * held_result;
         let block = scratch + callers[X] + weights + callers[Y];
         let task = scratch + (callers[X] + weights) * share.summed + callers[Y];
-        let filters = share.channels * self.class.count;
+        let filters = share.channels * share.groups;
         let (input_again, weights_again) = match self.choice.order {
             Order::InputStays => (task, task + (weights * share.summed + callers[Y]) * (filters - 1.0)),
             Order::WeightsStay => (task + (callers[X] * share.summed + callers[Y]) * (share.field - 1.0), task),
@@ -141,6 +141,9 @@ impl Sample<'_> {
 
         let reads = if staged[W] && !ahead { stagings[W] } else { count.field };
         let sharers = if self.choice.order == Order::InputStays { workers.min(count.field) } else { 1.0 };
+        if model.cold_weights && stagings[W] == 0.0 {
+            traffic.add(PACKED, share.of(W) * (1.0 - distant), (weights / 16.0, 0.0), 0.0, 1.0);
+        }
         let passes = share.of(W) * (cold * sharers.min(reads) + (reads - sharers).max(0.0) * missed(weights_again, l2));
         if ahead {
             traffic.add(PACKED, passes, (weights / 16.0, 0.0), 0.0, from_memory(all_weights, reads));
@@ -196,6 +199,13 @@ impl Sample<'_> {
         features[Feature::StarvedScatteredCycles] += starved * scatters[X].max(scatters[Y]) * distant;
         features[Feature::DistantRuns] += distant * (share.of(X) * footprints[X].1 + share.of(Y) * footprints[Y].1);
         features[Feature::DistantLines] += unhidden;
+        // Neighbouring layers share the field out among their threads, so any other split trades lines between cores.
+        let splits_field = count.field >= workers && (self.choice.order == Order::InputStays || filters == 1.0);
+        if !splits_field && !model.problem.correlates {
+            let floats = model.floats[X] + model.floats[Y];
+            features[Feature::TradedLines] +=
+                floats / 16.0 * (1.0 - 1.0 / workers) * (1.0 - missed(floats / workers, 2 * l2));
+        }
         if self.choice.prefetch {
             features[Feature::Prefetches] += count.all();
             features[Feature::PrefetchedLines] += listed;

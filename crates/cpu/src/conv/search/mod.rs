@@ -42,6 +42,7 @@ pub(super) struct Rules<'a> {
     pub constraints: &'a Constraints,
     pub memory_limit: u64,
     pub packed: bool,
+    pub cold_weights: bool,
     pub direct_only: bool,
     /// Whether no bad value may spread at all, so that results need no watching.
     pub careful: bool,
