@@ -74,7 +74,8 @@ def _convolve_and_finish(conv: Any, after: Sequence[Any], x: Any) -> Fused:
     """A convolution with the normalisation and activation after it, for inference."""
     norm = after[0] if _unwatched_kind(after[0]) in NORMALIZATIONS else None
     last = after[norm is not None]
-    activation = _ACTIVATIONS.get(_unwatched_kind(last), lambda _: None)(last)
+    name_of = _ACTIVATIONS.get(_unwatched_kind(last))
+    activation = name_of and name_of(last)
     w, bias = conv.weight, conv.bias
     if (norm is None and activation is None) or conv.padding_mode != "zeros" or torch.is_autocast_enabled("cpu"):
         return None
