@@ -178,6 +178,11 @@ impl Problem {
         Some(self)
     }
 
+    /// The operand that is the pass's first, where no-data markers may lie.
+    pub fn data(&self) -> usize {
+        if self.rewrite.swap { W } else { X }
+    }
+
     /// How many phases the first variants compute side by side, which no others exceed.
     pub fn folds(&self) -> usize {
         self.axes.iter().map(|axis| axis.variants.first().map_or(1, |variant| variant.folds.len())).product()

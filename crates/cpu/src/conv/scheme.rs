@@ -25,7 +25,7 @@ pub(super) struct Scheme {
     pub slide_axis: Option<usize>,
     /// Whether lanes along the last axis would skip inputs, so that the axis has to be expanded.
     pub expands: bool,
-    /// Whether outliers are sought among the inputs, because too few outputs share each one to show it.
+    /// Whether outliers are sought among the inputs alone, because too few outputs share each one to show it.
     pub watches_input: bool,
 }
 

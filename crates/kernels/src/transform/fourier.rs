@@ -136,6 +136,7 @@ macro_rules! transforms {
                         for index in 0..$size {
                             samples[index] = line.element(index);
                         }
+                        line.watch(&samples);
                         let spectrum = samples.forward(line.zero);
                         for real in [spectrum[0], spectrum[$size / 2]] {
                             line.push_position(if WEIGHTS { real * once } else { real });

@@ -39,11 +39,11 @@ pub(super) struct LineArgs {
     pub repeats: [Loop<2>; 3],
     /// The lanes in use.
     pub lanes: usize,
-    /// Whether the elements written are results, whose sizes someone wants to know about.
+    /// Whether the elements are a block's own, whose sizes someone wants to know about.
     pub watched: bool,
 }
 
-/// What a transform saw of the results that it wrote, from best to worst.
+/// What a transform saw of the elements that it read or wrote, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     /// None is much smaller than those that it was mixed with, except by chance.
@@ -54,10 +54,10 @@ pub enum Verdict {
     NotFinite,
 }
 
-/// How much smaller than another a result must be to count as uneven. Closer looks must ask for at least this much.
+/// How much smaller than another an element must be to count as uneven. Closer looks must ask for at least this much.
 pub const UNEVEN: f32 = 1024.0;
 
-/// The extremes of each lane's magnitudes. They are compared as integers, so NaN is the largest.
+/// The extremes of each lane's magnitudes, zeros aside. They are compared as integers, so NaN is the largest.
 #[derive(Clone, Copy)]
 pub(super) struct Extremes<V> {
     largest: V,
@@ -80,10 +80,11 @@ impl<V: Vector> Extremes<V> {
     #[inline(always)]
     fn add_line(&mut self, least: V, largest: V) {
         self.largest = ordered(self.largest, largest).1;
-        self.quietest_line = ordered(self.quietest_line, largest).0;
+        let nonzero = least.filled(0.0).if_bits_less(largest, largest, self.quietest_line);
+        self.quietest_line = ordered(self.quietest_line, nonzero).0;
         self.highest_floor = ordered(self.highest_floor, least).1;
         if largest.less_bits(least * least.filled(UNEVEN)) == 0 {
-            // Uneven in every lane, which is as bad as a silent line.
+            // Uneven in every lane, which needs no other line to show it.
             self.quietest_line = least.filled(0.0);
         }
     }
@@ -147,15 +148,23 @@ impl<V: Vector, const EDGE: bool> Access<V, EDGE> {
                 unsafe { store(values[index], to, EDGE && self.masked, self.mask) }
             }
         }
+        self.watch(values);
+    }
+
+    /// Notes the magnitudes of a line's elements, if anyone wants to know.
+    #[inline(always)]
+    pub fn watch<const COUNT: usize>(&mut self, values: &[V; COUNT]) {
         if self.watched {
-            let (mut least, mut largest) = (self.splat(f32::INFINITY), self.zero);
+            // Adding this turns zero into the largest integer, and keeps the order of the rest.
+            let (shift, back) = (self.splat(f32::from_bits(0x7fff_ffff)), self.splat(f32::from_bits(0x8000_0001)));
+            let (mut least, mut largest) = (shift, self.zero);
             for index in 0..COUNT {
                 if !EDGE || self.present & (1 << index) != 0 {
                     let magnitude = values[index].abs();
-                    (least, largest) = (ordered(least, magnitude).0, ordered(largest, magnitude).1);
+                    (least, largest) = (ordered(least, magnitude.add_bits(shift)).0, ordered(largest, magnitude).1);
                 }
             }
-            self.extremes.add_line(least, largest);
+            self.extremes.add_line(least.add_bits(back), largest);
         }
     }
 

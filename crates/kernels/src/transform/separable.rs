@@ -32,6 +32,8 @@ pub struct AxisLines<'a> {
 pub struct Separable<'a> {
     /// Which transform.
     pub stage: Stage,
+    /// Whether to give a verdict on the elements.
+    pub watched: bool,
     /// The block's elements.
     pub natural: Place<'a>,
     /// Its positions.
@@ -73,7 +75,7 @@ impl AxisLines<'_> {
 }
 
 impl Separable<'_> {
-    /// Transforms the block. The verdict is on the outputs, and even for the other stages.
+    /// Transforms the block. Unless it is watched, the verdict is even.
     pub fn run(&self, isa: Supported) -> Verdict {
         if self.others.iter().any(|each| each.len == 0) {
             return Verdict::Even;
@@ -189,7 +191,7 @@ impl Walk<'_> {
         let block = self.block;
         let last = &block.axes[block.axes.len() - 1];
         if block.axes.len() == 1 {
-            let (repeats, watched) = (take_inner(&mut outer), block.stage == Stage::Output);
+            let (repeats, watched) = (take_inner(&mut outer), block.watched);
             let steps = [last.axis.steps[0] * last.spacing as isize, block.position_step];
             return for_each_offset(&outer, [0; 2], &mut |at| {
                 let (natural, spectral) =
@@ -246,7 +248,7 @@ impl Walk<'_> {
             steps: [axis_step * axis.spacing as isize, block.position_step],
             repeats: [Loop::ONCE; 3],
             lanes: self.lanes,
-            watched: index == 0 && block.stage == Stage::Output,
+            watched: index == 0 && block.watched,
         };
         let earlier =
             |step: isize| Loop::new(partial.positions.len, [partial.positions.steps[0], positions as isize * step]);

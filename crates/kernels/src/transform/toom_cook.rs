@@ -175,6 +175,7 @@ impl<const COUNT: usize, const ELEMENTS: usize> Linear for Spread<COUNT, ELEMENT
             for index in 0..ELEMENTS {
                 elements[index] = line.element(index);
             }
+            line.watch(&elements);
             macro_rules! positions {
                 ($($position:literal)*) => {$(
                     if const { $position < COUNT && ($position % 2 == 0 || $position == COUNT - 1) } {

@@ -84,7 +84,7 @@ impl Sample<'_> {
     /// output, or in vectors of few lanes.
     fn scans(&self, operand: usize, lanes: usize) -> bool {
         if self.scheme.watches_input {
-            return operand == X;
+            return operand == self.model.problem.data();
         }
         let first = self
             .axes

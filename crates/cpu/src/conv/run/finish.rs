@@ -102,7 +102,7 @@ impl<'a> Worker<'a> {
         let mut sound = true;
         if self.is_fast() {
             let natural = self.natural_result(panel, geometry, || self.natural_buffer(Y));
-            sound = match self.transform(Y, &natural, &sums, geometry) {
+            sound = match self.transform(Y, &natural, &sums, geometry, true) {
                 Verdict::Even => true,
                 Verdict::Uneven => scheme.watches_input || !self.results_have_outliers(panel, &natural),
                 Verdict::NotFinite => false,

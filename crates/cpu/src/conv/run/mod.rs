@@ -120,7 +120,8 @@ impl<'a> Worker<'a> {
                 }
             };
             self.for_each_panel(block, |index, panel| {
-                let weights = self.stage_weights(panel, &geometry, index, pack);
+                let (weights, outliers) = self.stage_weights(panel, &geometry, index, pack);
+                sound &= !outliers;
                 let result = self.result_block(panel, &geometry, if first && last { 0 } else { index });
                 let fused = if first && last { self.fused(panel, &geometry, &result) } else { None };
                 let addends = (!first, fused.unwrap_or(Fused::NONE));

@@ -19,6 +19,10 @@ use crate::conv::tiles::Lines;
 /// this small.
 const INPUT_OUTLIERS: OutlierTest = OutlierTest { ratio: 8192.0, one_in: 128, lanes_share: false };
 
+/// Results show a marker too, unless zero weights hide it. Beside that test, this one need only find a lone marker, and
+/// can let pass the many tiny values of a smooth activation.
+const LONE_OUTLIERS: OutlierTest = OutlierTest { ratio: 32768.0, one_in: 4, lanes_share: false };
+
 /// Whatever decides where a padded block's zeros are.
 pub(super) type Margins = SmallVec<[i64; 20]>;
 
@@ -64,11 +68,19 @@ impl<'a> Worker<'a> {
             return (natural, false);
         }
         let spectral = self.spectral_block(X, block, geometry, self.product_buffer(X, 0));
-        let outliers = known.unwrap_or_else(|| {
-            self.transform(X, &natural, &spectral, geometry);
-            self.schedule.scheme.watches_input && self.has_outliers(X, &natural, INPUT_OUTLIERS)
-        });
+        let outliers = known.unwrap_or_else(|| self.transform_data(X, &natural, &spectral, geometry));
         (spectral, outliers)
+    }
+
+    /// Transforms an operand. Returns whether it is the layer's data, and has outliers.
+    fn transform_data(&self, operand: usize, natural: &Block, spectral: &Block, geometry: &Geometry) -> bool {
+        let is_data = operand == self.schedule.problem.data();
+        let is_only_test = self.schedule.scheme.watches_input;
+        let verdict = self.transform(operand, natural, spectral, geometry, is_data && !is_only_test);
+        match is_only_test {
+            true => is_data && self.has_outliers(operand, natural, INPUT_OUTLIERS),
+            false => verdict != Verdict::Even && self.has_outliers(operand, natural, LONE_OUTLIERS),
+        }
     }
 
     pub(super) fn callers_input(&self, block: &Region, geometry: &Geometry) -> Block<'a> {
@@ -115,8 +127,14 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// One panel of the weights, the `index`th of its block. Unless `pack`, it is staged already.
-    pub(super) fn stage_weights(&self, panel: &Region, geometry: &Geometry, index: usize, pack: bool) -> Block<'a> {
+    /// One panel of the weights, the `index`th of its block, and whether it has outliers. Unless `pack`, it is staged already.
+    pub(super) fn stage_weights(
+        &self,
+        panel: &Region,
+        geometry: &Geometry,
+        index: usize,
+        pack: bool,
+    ) -> (Block<'a>, bool) {
         let schedule = self.schedule;
         let in_place = || {
             let along =
@@ -124,7 +142,7 @@ impl<'a> Worker<'a> {
             self.callers_block(W, panel, along)
         };
         let place = match (schedule.choice.weights, self.tensors.packed) {
-            (WeightStaging::InPlace, _) => return in_place(),
+            (WeightStaging::InPlace, _) => return (in_place(), false),
             (_, None) => self.product_buffer(W, index),
             (_, Some(packed)) => {
                 let floats = schedule.buffers.product[W];
@@ -139,14 +157,14 @@ impl<'a> Worker<'a> {
             staged
         };
         if !self.is_fast() {
-            return gathered(place, pack);
+            return (gathered(place, pack), false);
         }
         let spectral = self.spectral_block(W, panel, geometry, place);
-        if pack {
+        let outliers = pack && {
             let natural = if schedule.scheme.usable[W] { in_place() } else { gathered(self.natural_buffer(W), true) };
-            self.transform(W, &natural, &spectral, geometry);
-        }
-        spectral
+            self.transform_data(W, &natural, &spectral, geometry)
+        };
+        (spectral, outliers)
     }
 
     fn gather_weights(&self, panel: &Region, staged: &Block, floats: usize) {
@@ -231,7 +249,14 @@ impl<'a> Worker<'a> {
     }
 
     /// Transforms an operand's block, or the result's back.
-    pub(super) fn transform(&self, operand: usize, natural: &Block, spectral: &Block, geometry: &Geometry) -> Verdict {
+    pub(super) fn transform(
+        &self,
+        operand: usize,
+        natural: &Block,
+        spectral: &Block,
+        geometry: &Geometry,
+        watched: bool,
+    ) -> Verdict {
         let stage = STAGES[operand];
         let transformed =
             || geometry.axes.iter().enumerate().filter_map(|(axis, work)| Some((AXES + axis, work.tiles?)));
@@ -251,6 +276,7 @@ impl<'a> Worker<'a> {
         let others = (0..natural.shape.len()).filter(|&dim| dim != inner && !self.is_transformed(dim));
         let block = Separable {
             stage,
+            watched,
             natural: natural.place,
             spectral: spectral.place,
             position_step: spectral.position_step,
