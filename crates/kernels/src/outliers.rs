@@ -12,7 +12,7 @@ use crate::{Loop, Nest, Place, for_each_offset};
 pub struct OutlierTest {
     /// See above.
     pub ratio: f32,
-    /// Chance dwarfs a few values; more than one in this many, in one lane, is not chance.
+    /// Chance dwarfs a few values; more than one in this many of those that are mixed and not zero is not chance.
     pub one_in: usize,
     /// Whether one outlier reaches every lane, so that a single vector dwarfed in all of them is not chance either.
     pub lanes_share: bool,
@@ -89,7 +89,9 @@ impl Kernel for Scan {
                     }
                 };
             }
-            let (mut dwarfed, mut whole_vector) = (zero, false);
+            // Chance may dwarf a few values of any group. Among inputs it dwarfs so few that a short group needs less.
+            let few = if scan.test.lanes_share { 4 } else { ((iterations(&scan.mixed) - 1) / 2).clamp(1, 4) };
+            let (few, share) = (V::splat(few as f32), V::splat(1.0 / scan.test.one_in as f32));
             for index in 0..scan.repeat.len {
                 let at = scan.repeat.advance([0], index);
                 // Two maxima in turn, so that each waits half as long for the last.
@@ -98,15 +100,19 @@ impl Kernel for Scan {
                 let threshold = largest.max(other) * V::splat(1.0 / scan.test.ratio);
                 // Lanes of nothing but zeros, the spare ones included, have no say.
                 let live = zero.less_bits(threshold);
+                let (mut dwarfed, mut allowed, mut whole_vector) = (zero, few, false);
                 let decisive = if scan.test.lanes_share && live.count_ones() >= 4 { live } else { u32::MAX };
                 for_each_magnitude!(at, |magnitude| {
                     let small = magnitude.if_less(threshold, magnitude, zero);
                     whole_vector |= magnitude.less_bits(threshold) == decisive && zero.less_bits(small) != 0;
                     dwarfed = dwarfed + zero.if_less(small, one, zero);
+                    allowed = allowed + zero.if_less(magnitude, share, zero);
                 });
+                if whole_vector || allowed.less_bits(dwarfed) != 0 {
+                    return true;
+                }
             }
-            let allowed = 4 + scan.repeat.len * iterations(&scan.mixed) / scan.test.one_in;
-            whole_vector || V::splat(allowed as f32).less_bits(dwarfed) != 0
+            false
         }
     }
 }

@@ -83,7 +83,7 @@ fn a_marker_that_few_results_show_is_found_among_the_inputs() {
     let random = &mut Rng::with_seed(0);
     let params = layer(&[1, 32, 20, 20], &[16, 32, 3, 3], [1; 4], false);
     for (pass, swap) in [(Pass::Forward, false), (Pass::WeightGrad, false), (Pass::WeightGrad, true)] {
-        for marker in [1e6, -1e9].into_iter().cycle().take(16) {
+        for marker in [1e6, -1e9].into_iter().cycle().take(24) {
             let mut case = Case::new(random, params.clone(), pass, LAST);
             case.tensors[0] = with_value(
                 &case.tensors[0],
@@ -95,7 +95,8 @@ fn a_marker_that_few_results_show_is_found_among_the_inputs() {
                 .into_iter()
                 .map(|value| Scalar::Float(value * f64::from(random.u8(..10) == 0)));
             case.tensors[1] = case.tensors[1].clone().filled(pruned);
-            let algorithms = Some(vec![if pass == Pass::Forward { toom_cook(4, 3) } else { toom_cook(3, 4) }; 2]);
+            let fast = if pass == Pass::Forward { toom_cook(4, 3) } else { toom_cook(3, 4) };
+            let algorithms = random.choice([vec![fast, fast], vec![fast, None], vec![None, fast]]);
             let plan_constraints = Constraints { algorithms, swap_operands: Some(swap), ..Constraints::default() };
             let plan = case.plan(&Options { plan_constraints, ..Options::default() }).unwrap();
             let expected = case.tensors[2].clone().filled(case.expected().into_iter().map(Scalar::Float));
