@@ -43,11 +43,20 @@ pub struct ConvPlan {
 impl ConvPlan {
     /// The plan with the lowest estimate.
     pub fn new(job: &ConvJob, machine: &Machine, options: &Options) -> Result<Self> {
-        Ok(Self::shortlist(job, machine, options, 1)?.swap_remove(0))
+        Ok(Self::ranked(job, machine, options, 1)?.swap_remove(0))
     }
 
-    /// Up to `count` good plans that differ in method, best first and at least one: the ones worth timing.
+    /// The plan that [`new`](Self::new) gives, then good ones of other methods, up to `count`: the ones worth timing.
     pub fn shortlist(job: &ConvJob, machine: &Machine, options: &Options, count: usize) -> Result<Vec<Self>> {
+        // A search that keeps several plans looks wider, so its first need not be the planner's own choice.
+        let own = Self::new(job, machine, options)?;
+        let mut rivals = if count > 1 { Self::ranked(job, machine, options, count)? } else { Vec::new() };
+        rivals.retain(|rival| rival.constraints() != own.constraints());
+        Ok([own].into_iter().chain(rivals).take(count.max(1)).collect())
+    }
+
+    /// Up to `count` plans that differ in method, best first and at least one.
+    fn ranked(job: &ConvJob, machine: &Machine, options: &Options, count: usize) -> Result<Vec<Self>> {
         job.validate()?;
         let crew = Crew::new(machine, options)?;
         let rules = rules(job, machine, options, &crew, count);
@@ -114,7 +123,7 @@ impl ConvPlan {
     /// What was chosen and why. This searches again, to find the runners-up.
     pub fn explain(&self) -> Explanation {
         let method = explain::method(&self.schedule.choice);
-        let rivals = Self::shortlist(&self.job, &self.machine, &self.options, RUNNERS_UP + 1).unwrap_or_default();
+        let rivals = Self::ranked(&self.job, &self.machine, &self.options, RUNNERS_UP + 1).unwrap_or_default();
         let runner_up = |rival: &Self| RunnerUp {
             method: explain::method(&rival.schedule.choice),
             time: rival.seconds(),
