@@ -143,11 +143,10 @@ impl Lookahead {
 
 /// Fetches the first few of some lines.
 #[inline(always)]
-pub(crate) fn fetch_some(lines: &mut Range<*const u8>, most: usize) {
-    let end = lines.end.addr().min(lines.start.addr().saturating_add(most.saturating_mul(LINE)));
-    while lines.start.addr() < end {
+pub(crate) fn fetch_some(lines: &mut Range<*const u8>, mut most: usize) {
+    while lines.start != lines.end && most > 0 {
         // Requests for the second cache alone are dropped sooner when memory is busy.
         prefetch(lines.start);
-        lines.start = lines.start.wrapping_add(LINE);
+        (lines.start, most) = (lines.start.wrapping_add(LINE), most - 1);
     }
 }

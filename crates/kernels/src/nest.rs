@@ -116,9 +116,11 @@ pub(crate) fn for_each_list<const N: usize>(loops: &[Loop<N>], limit: usize, mut
                 list.clear();
             }
             let count = (last.len - done).min(limit - list.len());
-            for index in done..done + count {
-                // SAFETY: `count` keeps the list within `limit`, which is within its capacity.
-                unsafe { list.push_unchecked(last.advance(at, index)) };
+            // SAFETY: `count` keeps the list within `limit`, which is within its capacity, and each new entry is written.
+            unsafe {
+                let end = list.as_mut_ptr().add(list.len());
+                (0..count).for_each(|index| end.add(index).write(last.advance(at, done + index)));
+                list.set_len(list.len() + count);
             }
             done += count;
         }

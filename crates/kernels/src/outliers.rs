@@ -18,6 +18,31 @@ pub struct OutlierTest {
     pub lanes_share: bool,
 }
 
+/// Each lane's least magnitude that is not zero.
+#[derive(Clone, Copy)]
+pub(crate) struct LeastMagnitude<V>(V);
+
+impl<V: Vector> LeastMagnitude<V> {
+    /// Adding this turns zero into the largest integer, and keeps the order of the rest.
+    const SHIFT: u32 = 0x7fff_ffff;
+
+    #[inline(always)]
+    pub fn new(any: V) -> Self {
+        Self(any.filled(f32::from_bits(Self::SHIFT)))
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, magnitude: V) {
+        self.0 = self.0.min_bits(magnitude.add_bits(Self::new(magnitude).0));
+    }
+
+    /// Zero if there was none.
+    #[inline(always)]
+    pub fn value(self) -> V {
+        self.0.add_bits(self.0.filled(f32::from_bits(Self::SHIFT.wrapping_neg())))
+    }
+}
+
 /// Tests a block. `lanes` elements lie side by side, `mixed` walks the elements that a transform mixes, and `apart`
 /// walks the rest.
 pub fn has_outliers(
@@ -95,16 +120,24 @@ impl Kernel for Scan {
             for index in 0..scan.repeat.len {
                 let at = scan.repeat.advance([0], index);
                 // Two maxima in turn, so that each waits half as long for the last.
-                let (mut largest, mut other) = (zero, zero);
-                for_each_magnitude!(at, |magnitude| (largest, other) = (other, magnitude.max(largest)));
+                let (mut largest, mut other, mut least) = (zero, zero, LeastMagnitude::new(zero));
+                for_each_magnitude!(at, |magnitude| {
+                    (largest, other) = (other, magnitude.max(largest));
+                    least.add(magnitude);
+                });
                 let threshold = largest.max(other) * V::splat(1.0 / scan.test.ratio);
+                if least.value().less_bits(threshold) == 0 {
+                    continue;
+                }
                 // Lanes of nothing but zeros, the spare ones included, have no say.
                 let live = zero.less_bits(threshold);
                 let (mut dwarfed, mut allowed, mut whole_vector) = (zero, few, false);
                 let decisive = if scan.test.lanes_share && live.count_ones() >= 4 { live } else { u32::MAX };
                 for_each_magnitude!(at, |magnitude| {
                     let small = magnitude.if_less(threshold, magnitude, zero);
-                    whole_vector |= magnitude.less_bits(threshold) == decisive && zero.less_bits(small) != 0;
+                    if decisive != u32::MAX {
+                        whole_vector |= magnitude.less_bits(threshold) == decisive && zero.less_bits(small) != 0;
+                    }
                     dwarfed = dwarfed + zero.if_less(small, one, zero);
                     allowed = allowed + zero.if_less(magnitude, share, zero);
                 });

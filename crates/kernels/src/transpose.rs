@@ -90,21 +90,7 @@ pub(crate) fn transpose_work(lanes: usize, mut nest: Nest<2>, across: usize) -> 
     CopyWork { transposed: iterations(&nest) as f64 * (squares * lanes) as f64, ..CopyWork::default() }
 }
 
-/// Interleaves the first `ways` vectors lane by lane; with as many ways as lanes, that is a transpose.
-#[inline(always)]
-fn zip_all<V: Vector>(vectors: [V; MAX_LANES], ways: usize) -> [V; MAX_LANES] {
-    #[inline(always)]
-    fn round<V: Vector>(vectors: [V; MAX_LANES], ways: usize, needed: bool) -> [V; MAX_LANES] {
-        let mut next = vectors;
-        for pair in 0..if needed { ways / 2 } else { 0 } {
-            (next[2 * pair], next[2 * pair + 1]) = vectors[pair].zip(vectors[pair + ways / 2]);
-        }
-        next
-    }
-    round(round(round(round(vectors, ways, ways > 1), ways, ways > 2), ways, ways > 4), ways, ways > 8)
-}
-
-/// Undoes [`zip_all`].
+/// Undoes [`Vector::zip_all`].
 #[inline(always)]
 fn unzip_all<V: Vector>(vectors: [V; MAX_LANES], ways: usize) -> [V; MAX_LANES] {
     #[inline(always)]
@@ -144,7 +130,7 @@ impl Squares {
                     vectors[row] = load(from.wrapping_offset(from_rows.get_unchecked(row)[0]), EDGE, read_mask);
                 }
             }
-            let vectors = zip_all(vectors, V::LANES);
+            let vectors = V::transpose(vectors);
             let masked = EDGE && from_rows.len() < V::LANES;
             for row in 0..V::LANES {
                 if !EDGE || row < to_rows.len() {
@@ -209,7 +195,7 @@ impl Weave {
                     false => load(from.offset(way as isize * self.ways.steps[FROM]), EDGE, row_mask),
                 };
             }
-            let vectors = if self.splits { unzip_all(vectors, WAYS) } else { zip_all(vectors, WAYS) };
+            let vectors = if self.splits { unzip_all(vectors, WAYS) } else { V::zip_all(vectors, WAYS) };
             for way in 0..WAYS {
                 let run_mask = V::first((count * WAYS).saturating_sub(way * V::LANES));
                 match self.splits {

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use crate::bits::{read_some, write_some};
-use crate::{Bits, Kernel, Vector, intrinsics, operators};
+use crate::{Bits, Kernel, MAX_LANES, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
@@ -19,6 +19,14 @@ impl Avx2 {
         fn of(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
         fn swap_middle_quarters(self) -> Self =
             Self(_mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(self.0))));
+        fn zip_fours(vectors: [Self; MAX_LANES]) -> [Self; MAX_LANES] = {
+            let mut next = vectors;
+            for (first, to) in [(0, 0), (1, 2), (4, 4), (5, 6)] {
+                next[to] = Self(_mm256_unpacklo_ps(vectors[first].0, vectors[first + 2].0));
+                next[to + 1] = Self(_mm256_unpackhi_ps(vectors[first].0, vectors[first + 2].0));
+            }
+            next
+        };
     }
 }
 
@@ -27,7 +35,8 @@ operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mu
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
-    type Mask = __m256i;
+    /// The lanes as a vector for loads, and their count for stores.
+    type Mask = (__m256i, usize);
 
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enter<K: Kernel>(args: &K::Args) -> K::Output {
@@ -35,14 +44,40 @@ impl Vector for Avx2 {
         unsafe { K::run::<Self>(args) }
     }
 
+    /// In pieces of 8, 4, 2 and 1 lanes, because the masked instruction takes a dozen cycles on Zen 3 and earlier. As
+    /// assembly, its branches add nothing to the time that kernels take to compile.
+    #[inline]
+    #[target_feature(enable = "avx")]
+    unsafe fn store_masked(self, to: *mut f32, (_, count): Self::Mask) {
+        // SAFETY: the caller vouches for `count` lanes, and the pieces add up to that.
+        unsafe {
+            std::arch::asm!(
+                "test {count:l}, 8", "jz 2f",
+                "vmovups [{to}], {value}", "jmp 5f",
+                "2: test {count:l}, 4", "jz 3f",
+                "vmovups [{to}], {value:x}", "vextractf128 {value:x}, {value}, 1", "add {to}, 16",
+                "3: test {count:l}, 2", "jz 4f",
+                "vmovlps [{to}], {value:x}", "vmovhlps {value:x}, {value:x}, {value:x}", "add {to}, 8",
+                "4: test {count:l}, 1", "jz 5f",
+                "vmovss [{to}], {value:x}",
+                "5:",
+                value = inout(ymm_reg) self.0 => _,
+                to = inout(reg) to => _,
+                count = in(reg) count,
+                options(nostack),
+            );
+        }
+    }
+
     intrinsics! {
         #[unsafe] fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
-        #[unsafe] fn first(count: usize) -> __m256i =
-            _mm256_cmpgt_epi32(_mm256_set1_epi32(count.min(8) as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        #[unsafe] fn first(count: usize) -> Self::Mask = {
+            let count = count.min(8);
+            (_mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), count)
+        };
         #[unsafe] fn load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
-        #[unsafe] fn load_masked(from: *const f32, mask: __m256i) -> Self = Self(_mm256_maskload_ps(from, mask));
+        #[unsafe] fn load_masked(from: *const f32, mask: Self::Mask) -> Self = Self(_mm256_maskload_ps(from, mask.0));
         #[unsafe] fn store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
-        #[unsafe] fn store_masked(self, to: *mut f32, mask: __m256i) = _mm256_maskstore_ps(to, mask, self.0);
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
@@ -66,6 +101,16 @@ impl Vector for Avx2 {
             Self(_mm256_shuffle_ps::<0b10_00_10_00>(self.0, other.0)).swap_middle_quarters(),
             Self(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, other.0)).swap_middle_quarters(),
         );
+        // Moves between a register's halves are slow, so they are made once, after two rounds within the halves.
+        fn transpose(vectors: [Self; MAX_LANES]) -> [Self; MAX_LANES] = {
+            let mut result = Self::zip_fours(Self::zip_fours(vectors));
+            for row in 0..4 {
+                let (low, high) = (result[row].0, result[row + 4].0);
+                result[row] = Self(_mm256_permute2f128_ps::<0x20>(low, high));
+                result[row + 4] = Self(_mm256_permute2f128_ps::<0x31>(low, high));
+            }
+            result
+        };
     }
 }
 
@@ -74,6 +119,8 @@ impl Bits for Avx2 {
         fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
         fn or(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
         fn add_bits(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
+        fn min_bits(self, other: Self) -> Self = Self::of(_mm256_min_epi32(self.bits(), other.bits()));
+        fn max_bits(self, other: Self) -> Self = Self::of(_mm256_max_epi32(self.bits(), other.bits()));
         fn shift_left(self, count: u32) -> Self = Self::of(_mm256_sllv_epi32(self.bits(), _mm256_set1_epi32(count as i32)));
         fn shift_right(self, count: u32) -> Self = Self::of(_mm256_srlv_epi32(self.bits(), _mm256_set1_epi32(count as i32)));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =

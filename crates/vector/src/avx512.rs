@@ -91,6 +91,8 @@ impl Bits for Avx512 {
         fn and(self, other: Self) -> Self = Self::of(_mm512_and_si512(self.bits(), other.bits()));
         fn or(self, other: Self) -> Self = Self::of(_mm512_or_si512(self.bits(), other.bits()));
         fn add_bits(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
+        fn min_bits(self, other: Self) -> Self = Self::of(_mm512_min_epi32(self.bits(), other.bits()));
+        fn max_bits(self, other: Self) -> Self = Self::of(_mm512_max_epi32(self.bits(), other.bits()));
         fn shift_left(self, count: u32) -> Self = Self::of(_mm512_sllv_epi32(self.bits(), _mm512_set1_epi32(count as i32)));
         fn shift_right(self, count: u32) -> Self = Self::of(_mm512_srlv_epi32(self.bits(), _mm512_set1_epi32(count as i32)));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =

@@ -16,6 +16,10 @@ pub trait Bits: Copy {
     fn shift_left(self, count: u32) -> Self;
     /// Shifts by less than 32, bringing in zeros.
     fn shift_right(self, count: u32) -> Self;
+    /// The lesser as signed integers.
+    fn min_bits(self, other: Self) -> Self;
+    /// The greater as signed integers.
+    fn max_bits(self, other: Self) -> Self;
     /// `then` where `self < other` as signed integers, else `otherwise`.
     fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self;
     /// In each lane, the lane of `self` whose number `lanes` has there as an integer.

@@ -125,6 +125,26 @@ pub trait Vector:
     fn zip(self, other: Self) -> (Self, Self);
     /// The even lanes of both, then the odd lanes. Undoes [`zip`](Self::zip).
     fn unzip(self, other: Self) -> (Self, Self);
+
+    /// Interleaves the first `ways` vectors lane by lane. `ways` is a power of two, and a constant once inlined.
+    #[inline(always)]
+    fn zip_all(vectors: [Self; MAX_LANES], ways: usize) -> [Self; MAX_LANES] {
+        #[inline(always)]
+        fn round<V: Vector>(vectors: [V; MAX_LANES], ways: usize, needed: bool) -> [V; MAX_LANES] {
+            let mut next = vectors;
+            for pair in 0..if needed { ways / 2 } else { 0 } {
+                (next[2 * pair], next[2 * pair + 1]) = vectors[pair].zip(vectors[pair + ways / 2]);
+            }
+            next
+        }
+        round(round(round(round(vectors, ways, ways > 1), ways, ways > 2), ways, ways > 4), ways, ways > 8)
+    }
+
+    /// Transposes the first [`LANES`](Self::LANES) vectors.
+    #[inline(always)]
+    fn transpose(vectors: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+        Self::zip_all(vectors, Self::LANES)
+    }
 }
 
 /// Asks for a cache line ahead of its use. Any address will do.

@@ -61,6 +61,10 @@ impl Bits for Neon {
         fn and(self, other: Self) -> Self = Self::of(vandq_u32(self.bits(), other.bits()));
         fn or(self, other: Self) -> Self = Self::of(vorrq_u32(self.bits(), other.bits()));
         fn add_bits(self, other: Self) -> Self = Self::of(vaddq_u32(self.bits(), other.bits()));
+        fn min_bits(self, other: Self) -> Self =
+            Self(vreinterpretq_f32_s32(vminq_s32(vreinterpretq_s32_f32(self.0), vreinterpretq_s32_f32(other.0))));
+        fn max_bits(self, other: Self) -> Self =
+            Self(vreinterpretq_f32_s32(vmaxq_s32(vreinterpretq_s32_f32(self.0), vreinterpretq_s32_f32(other.0))));
         fn shift_left(self, count: u32) -> Self = Self::of(vshlq_u32(self.bits(), vdupq_n_s32(count as i32)));
         fn shift_right(self, count: u32) -> Self = Self::of(vshlq_u32(self.bits(), vdupq_n_s32(-(count as i32))));
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self =

@@ -144,6 +144,8 @@ impl<const N: usize> Bits for Plain<N> {
         fn and(self, other: Self) -> Self = self.on_bits(other, |a, b| a & b);
         fn or(self, other: Self) -> Self = self.on_bits(other, |a, b| a | b);
         fn add_bits(self, other: Self) -> Self = self.on_bits(other, u32::wrapping_add);
+        fn min_bits(self, other: Self) -> Self = self.on_bits(other, |a, b| (a as i32).min(b as i32) as u32);
+        fn max_bits(self, other: Self) -> Self = self.on_bits(other, |a, b| (a as i32).max(b as i32) as u32);
         fn shift_left(self, count: u32) -> Self = self.on_bits(self, |bits, _| bits << count);
         fn shift_right(self, count: u32) -> Self = self.on_bits(self, |bits, _| bits >> count);
         fn if_bits_less(self, other: Self, then: Self, otherwise: Self) -> Self = Self(from_fn(|lane| {

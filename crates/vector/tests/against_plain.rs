@@ -29,6 +29,8 @@ impl Kernel for EveryOperation {
                 ("and", a.and(b)),
                 ("or", a.or(b)),
                 ("add_bits", a.add_bits(b)),
+                ("min_bits", a.min_bits(b)),
+                ("max_bits", a.max_bits(b)),
                 ("shift_left", a.shift_left(3)),
                 ("shift_right", a.shift_right(5)),
                 ("if_bits_less", a.if_bits_less(b, c, a)),
@@ -43,7 +45,8 @@ impl Kernel for EveryOperation {
                 ("unzip odd", a.unzip(b).1),
             ];
             let mut results = vec![("sum", vec![a.sum() + 0.0]), ("less_bits", vec![a.less_bits(b) as f32])];
-            for (name, vector) in vectors {
+            let square = V::transpose(std::array::from_fn(|row| vectors[row].1));
+            for (name, vector) in vectors.into_iter().chain(square[..V::LANES].iter().map(|&row| ("transpose", row))) {
                 let mut lanes = vec![0.0; V::LANES];
                 vector.store(lanes.as_mut_ptr());
                 results.push((name, lanes));

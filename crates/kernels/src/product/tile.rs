@@ -11,11 +11,12 @@ pub const fn max_vectors(sums_lanes: bool, terms: Terms) -> usize {
     if sums_lanes || !matches!(terms, Terms::Single) { 4 } else { 6 }
 }
 
-/// The most rows that fit the registers beside a row of `b` and one element of `a`. Past 12, the rows' addresses would
-/// not fit the general registers. Dot tiles on pairs wait for memory, so a few rows do.
+/// The most rows that fit the registers beside a row of `b` and one element of `a`, or in a broadcast tile, the reverse.
+/// Past 12, the rows' addresses would not fit the general registers. Dot tiles on pairs wait for memory, so a few do.
 #[inline]
 pub const fn max_rows(registers: usize, vectors: usize, sums_lanes: bool, terms: Terms) -> usize {
-    let rows = (registers - vectors - 1) / vectors;
+    let (holding_b, holding_a) = ((registers - vectors - 1) / vectors, (registers - 1) / (vectors + 1));
+    let rows = if sums_lanes || holding_b > holding_a { holding_b } else { holding_a };
     let most = if sums_lanes && !matches!(terms, Terms::Single) { 4 } else { 12 };
     if rows < most { rows } else { most }
 }
@@ -59,6 +60,41 @@ pub(super) type TileFn = unsafe fn(&TileArgs) -> bool;
 /// Lanes run along `b` and `c`, and each element of `a` is broadcast. With `PAIRS`, the processor must multiply them.
 struct Broadcast<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: bool>;
 
+impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: bool>
+    Broadcast<ROWS, VECTORS, MASKED, PAIRS>
+{
+    /// # Safety
+    /// Each row of `a` is valid at `a_at`, and so are the lanes in use from `b`.
+    #[inline(always)]
+    unsafe fn add_products<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        (a_rows, a_at): (&[*const f32; ROWS], isize),
+        b: *const f32,
+        mask: V::Mask,
+    ) {
+        // One operand is held in registers while the other passes through one.
+        let holds_b = (ROWS + 1) * VECTORS < V::REGISTERS;
+        let (mut elements, mut columns) = ([sums[0][0]; ROWS], sums[0]);
+        for outer in 0..if holds_b { ROWS } else { VECTORS } {
+            for inner in 0..if holds_b { VECTORS } else { ROWS } {
+                let (row, vector) = if holds_b { (outer, inner) } else { (inner, outer) };
+                // SAFETY: the caller vouches for these elements, and for the instruction on pairs.
+                unsafe {
+                    if row == 0 {
+                        columns[vector] = load(b.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
+                    }
+                    if vector == 0 {
+                        elements[row] = V::splat(a_rows[row].wrapping_offset(a_at).read_unaligned());
+                    }
+                    let (element, column, sum) = (elements[row], columns[vector], sums[row][vector]);
+                    sums[row][vector] =
+                        if PAIRS { element.mul_add_pairs(column, sum) } else { element.mul_add(column, sum) };
+                }
+            }
+        }
+    }
+}
+
 impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: bool> Kernel
     for Broadcast<ROWS, VECTORS, MASKED, PAIRS>
 {
@@ -97,21 +133,7 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
                 for &[mut a_at, b_at] in &*args.steps {
                     let mut b = args.b.wrapping_offset(b_at);
                     for _ in 0..args.depth {
-                        let mut columns = [zero; VECTORS];
-                        for vector in 0..VECTORS {
-                            columns[vector] = load(b.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
-                        }
-                        for row in 0..ROWS {
-                            let element = V::splat(a_rows[row].wrapping_offset(a_at).read_unaligned());
-                            for vector in 0..VECTORS {
-                                let (column, sum) = (columns[vector], sums[row][vector]);
-                                sums[row][vector] = if PAIRS {
-                                    element.mul_add_pairs(column, sum)
-                                } else {
-                                    element.mul_add(column, sum)
-                                };
-                            }
-                        }
+                        Self::add_products(&mut sums, (&a_rows, a_at), b, mask);
                         // Narrower tiles have no load slot or address register to spare.
                         if ROWS < 10 && VECTORS > 1 {
                             prefetch_far(upcoming);

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use tilewright_vector::{Kernel, Vector};
 
 use crate::Loop;
+use crate::outliers::LeastMagnitude;
 use crate::product::{all_finite, load, store};
 
 /// Where one tile or chunk lies along an axis.
@@ -62,36 +63,30 @@ pub const UNEVEN: f32 = 1024.0;
 pub(super) struct Extremes<V> {
     largest: V,
     /// The least of the lines' largest, and the largest of their least.
-    quietest_line: V,
+    quietest_line: LeastMagnitude<V>,
     highest_floor: V,
-}
-
-#[inline(always)]
-fn ordered<V: Vector>(a: V, b: V) -> (V, V) {
-    (a.if_bits_less(b, a, b), a.if_bits_less(b, b, a))
 }
 
 impl<V: Vector> Extremes<V> {
     #[inline(always)]
     fn new(zero: V) -> Self {
-        Self { largest: zero, quietest_line: zero.filled(f32::INFINITY), highest_floor: zero }
+        Self { largest: zero, quietest_line: LeastMagnitude::new(zero), highest_floor: zero }
     }
 
     #[inline(always)]
     fn add_line(&mut self, least: V, largest: V) {
-        self.largest = ordered(self.largest, largest).1;
-        let nonzero = least.filled(0.0).if_bits_less(largest, largest, self.quietest_line);
-        self.quietest_line = ordered(self.quietest_line, nonzero).0;
-        self.highest_floor = ordered(self.highest_floor, least).1;
+        self.largest = self.largest.max_bits(largest);
+        self.quietest_line.add(largest);
+        self.highest_floor = self.highest_floor.max_bits(least);
         if largest.less_bits(least * least.filled(UNEVEN)) == 0 {
             // Uneven in every lane, which needs no other line to show it.
-            self.quietest_line = least.filled(0.0);
+            self.quietest_line.add(least.filled(f32::MIN_POSITIVE));
         }
     }
 
     #[inline(always)]
     fn verdict(&self) -> Verdict {
-        let small = ordered(self.quietest_line, self.highest_floor).0;
+        let small = self.quietest_line.value().min_bits(self.highest_floor);
         if !all_finite(self.largest) {
             Verdict::NotFinite
         } else if (small * small.filled(UNEVEN)).less_bits(self.largest) != 0 {
@@ -155,16 +150,15 @@ impl<V: Vector, const EDGE: bool> Access<V, EDGE> {
     #[inline(always)]
     pub fn watch<const COUNT: usize>(&mut self, values: &[V; COUNT]) {
         if self.watched {
-            // Adding this turns zero into the largest integer, and keeps the order of the rest.
-            let (shift, back) = (self.splat(f32::from_bits(0x7fff_ffff)), self.splat(f32::from_bits(0x8000_0001)));
-            let (mut least, mut largest) = (shift, self.zero);
+            let (mut least, mut largest) = (LeastMagnitude::new(self.zero), self.zero);
             for index in 0..COUNT {
                 if !EDGE || self.present & (1 << index) != 0 {
                     let magnitude = values[index].abs();
-                    (least, largest) = (ordered(least, magnitude.add_bits(shift)).0, ordered(largest, magnitude).1);
+                    least.add(magnitude);
+                    largest = largest.max_bits(magnitude);
                 }
             }
-            self.extremes.add_line(least.add_bits(back), largest);
+            self.extremes.add_line(least.value(), largest);
         }
     }
 

@@ -161,6 +161,8 @@ struct Strip<'a> {
     lines: &'a [Line],
     extent: Range<isize>,
     vectors: Loop<2>,
+    /// A further loop, if there is room for it, so that small fields are not transformed a few lines at a time.
+    planes: Loop<2>,
 }
 
 /// Values with the axes before some axis transformed, and the rest not.
@@ -172,6 +174,7 @@ struct Partial {
     positions: Loop<1>,
     axis_steps: [isize; MAX_AXES],
     vector_step: isize,
+    plane_step: isize,
     /// Scratch that nothing earlier is using.
     free: *mut f32,
 }
@@ -205,6 +208,8 @@ impl Walk<'_> {
         }
 
         let [vectors] = take_inner(&mut outer);
+        // A kernel's three loops leave none to spare on three axes.
+        let [planes] = if block.axes.len() == 2 { take_inner(&mut outer) } else { [Loop::ONCE] };
         let mut sizes: ArrayVec<_, MAX_AXES> =
             block.axes.iter().map(|axis| (axis.algorithm.positions(), axis.axis.len)).collect();
         sizes[block.axes.len() - 1].1 = 1;
@@ -217,15 +222,22 @@ impl Walk<'_> {
             let (count, extent) = next_strip(last, lines, wanted);
             assert!(extent.len() <= room, "a strip of {} does not fit the scratch", extent.len());
             let at_once = even_part(vectors.len, room / extent.len().max(1));
+            let planes_at_once = even_part(planes.len, room / (extent.len().max(1) * vectors.len));
             for_each_offset(&outer, [0; 2], &mut |at| {
-                for first in (0..vectors.len).step_by(at_once) {
-                    let at = vectors.advance(at, first);
-                    let vectors = Loop::new(at_once.min(vectors.len - first), vectors.steps);
-                    let strip = Strip { lines: &lines[..count], extent: extent.clone(), vectors };
-                    let (origin, vector_step) = (natural.wrapping_offset(at[NATURAL]), vectors.steps[NATURAL]);
-                    let whole = Partial { origin, positions: Loop::ONCE, axis_steps, vector_step, free: self.scratch };
-                    // SAFETY: the caller vouches for the lines, and the strip fits the scratch.
-                    unsafe { self.transform_axis(0, &strip, whole, spectral.wrapping_offset(at[SPECTRAL])) };
+                for (at, planes) in parts(at, planes, planes_at_once) {
+                    for (at, vectors) in parts(at, vectors, at_once) {
+                        let strip = Strip { lines: &lines[..count], extent: extent.clone(), vectors, planes };
+                        let whole = Partial {
+                            origin: natural.wrapping_offset(at[NATURAL]),
+                            positions: Loop::ONCE,
+                            axis_steps,
+                            vector_step: vectors.steps[NATURAL],
+                            plane_step: planes.steps[NATURAL],
+                            free: self.scratch,
+                        };
+                        // SAFETY: the caller vouches for the lines, and the strip fits the scratch.
+                        unsafe { self.transform_axis(0, &strip, whole, spectral.wrapping_offset(at[SPECTRAL])) };
+                    }
                 }
             });
             lines = &lines[count..];
@@ -254,9 +266,10 @@ impl Walk<'_> {
             |step: isize| Loop::new(partial.positions.len, [partial.positions.steps[0], positions as isize * step]);
         if index == last {
             let vectors = Loop::new(strip.vectors.len, [partial.vector_step, strip.vectors.steps[SPECTRAL]]);
+            let planes = Loop::new(strip.planes.len, [partial.plane_step, strip.planes.steps[SPECTRAL]]);
             args.repeats = match vectors.len {
-                1 => [Loop::ONCE, Loop::ONCE, earlier(block.position_step)],
-                _ => [Loop::ONCE, earlier(block.position_step), vectors],
+                ..WANTED_VECTORS => [planes, vectors, earlier(block.position_step)],
+                _ => [earlier(block.position_step), planes, vectors],
             };
             // SAFETY: the caller vouches for the strip.
             unsafe { self.call(index, &args) };
@@ -272,6 +285,9 @@ impl Walk<'_> {
             loops.insert(0, Loop::new(len, [partial.axis_steps[later], size]));
             size *= len as isize;
         }
+        next.plane_step = size;
+        loops.insert(0, Loop::new(strip.planes.len, [partial.plane_step, size]));
+        size *= strip.planes.len as isize;
         loops.insert(0, earlier(size));
         coalesce(&mut loops);
         next.positions = Loop::new(partial.positions.len * positions, [size]);
@@ -294,6 +310,14 @@ impl Walk<'_> {
             }
         }
     }
+}
+
+/// A loop in parts of at most `most` iterations, each with its offsets counted from `at`.
+#[inline]
+fn parts(at: [isize; 2], whole: Loop<2>, most: usize) -> impl Iterator<Item = ([isize; 2], Loop<2>)> {
+    let starts =
+        std::iter::successors(Some(0), move |first| Some(first + most)).take_while(move |&first| first < whole.len);
+    starts.map(move |first| (whole.advance(at, first), Loop::new(most.min(whole.len - first), whole.steps)))
 }
 
 /// How many lines the next strip takes, and what they touch: whole groups, within `wanted` unless one alone is wider.
