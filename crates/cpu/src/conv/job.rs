@@ -42,6 +42,9 @@ pub(super) struct Steps<'a> {
     pub spatial: &'a [isize],
 }
 
+/// A plan lists each phase of an axis, so this bounds its time and memory.
+const MAX_PHASES: usize = 1 << 16;
+
 impl ConvJob {
     pub(super) fn validate(&self) -> Result<()> {
         self.params.validate()?;
@@ -51,6 +54,13 @@ impl ConvJob {
                 self.params.check_shape(role, name, shape)?;
             }
             check_dtype(name, self.dtypes[index])?;
+        }
+        for (number, axis) in self.params.axes.iter().enumerate() {
+            let phases = axis.relation().for_pass(self.pass).phase_count();
+            ensure!(
+                phases <= MAX_PHASES,
+                "axis {number} splits into {phases} phases by its stride or input dilation; the limit is {MAX_PHASES}"
+            );
         }
         Ok(())
     }
