@@ -15,7 +15,7 @@ import numpy as np
 from harness import HERE, Array, Case
 
 MEASURE = HERE.parent / "target/release/examples/measure"
-PRICES = HERE.parent / "crates/cpu/src/conv/cost/prices.rs"
+PRICES = HERE.parent / "crates/cpu/src/conv/cost/prices"
 # Repeated calls keep weights in cache, scratch mapped and data on one core, so timings cannot show these prices.
 UNSEEN = {"ColdWeightLines": 0.3, "ScratchLines": 8.0, "TradedLines": 5.0}
 # Nor can they tell these apart, which nearly every plan of a job pays alike. They come from direct comparisons.
@@ -64,8 +64,8 @@ def measure(args: argparse.Namespace) -> None:
             samples.write(json.dumps({"request": asked, "plans": plans}) + "\n")
 
 
-def recount(samples: Path) -> tuple[list[str], Array, Array, Array]:
-    """The features' names, then for each timed plan its counts under today's model, its cycles and its job's number."""
+def recount(samples: Path) -> tuple[Record, Array, Array, Array]:
+    """The header, then for each timed plan its counts under today's model, its cycles and its job's number."""
     requests, seconds, jobs = [], [], []
     for number, sample in enumerate(map(json.loads, samples.read_text().splitlines())):
         for plan in sample["plans"]:
@@ -76,7 +76,7 @@ def recount(samples: Path) -> tuple[list[str], Array, Array, Array]:
     header, answers = ask(requests)
     valid = [at for at, answer in enumerate(answers) if answer["plans"]]
     counts = np.array([answers[at]["plans"][0]["features"] for at in valid])
-    return header["features"], counts, np.array(seconds)[valid] * header["clock_hz"], np.array(jobs)[valid]
+    return header, counts, np.array(seconds)[valid] * header["machine"]["clock_hz"], np.array(jobs)[valid]
 
 
 def fit(names: list[str], counts: Array, cycles: Array, jobs: Array) -> Array:
@@ -111,7 +111,8 @@ def fit(names: list[str], counts: Array, cycles: Array, jobs: Array) -> Array:
 
 
 def solve(args: argparse.Namespace) -> None:
-    names, counts, cycles, jobs = recount(args.samples)
+    header, counts, cycles, jobs = recount(args.samples)
+    names = header["features"]
     prices = fit(names, counts, cycles, jobs)
     estimates = counts @ prices
     regrets = [cycles[jobs == job][estimates[jobs == job].argmin()] / cycles[jobs == job].min() for job in set(jobs)]
@@ -119,7 +120,7 @@ def solve(args: argparse.Namespace) -> None:
     print(f"median error {np.median(abs(estimates / cycles - 1)):.1%}")
     print(f"regret: mean {statistics.geometric_mean(regrets) - 1:.1%}, worst {max(regrets) - 1:.0%}")
     rows = "".join(f"    {price:.4f}, // {name}\n" for name, price in zip(names, prices, strict=True))
-    PRICES.write_text(
+    (PRICES / f"{header['machine']['isa']}.rs").write_text(
         "//! The cycles that one of each feature takes. Written by `bench/fit.py`.\n\n"
         "#[rustfmt::skip]\n#[allow(clippy::approx_constant)]\n"
         f"pub(super) const PRICES: [f64; {len(names)}] = [\n{rows}];\n"

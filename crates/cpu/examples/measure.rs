@@ -37,7 +37,7 @@ struct Request {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let names: Vec<&str> = FEATURES.iter().map(|feature| feature.0).collect();
-    println!("{}", json!({"features": names, "clock_hz": Machine::host().clock_hz}));
+    println!("{}", json!({"features": names, "machine": Machine::host()}));
     for line in std::io::stdin().lines() {
         let request = serde_json::from_str(&line?)?;
         println!("{}", answer(&request).unwrap_or_else(|error| json!({"error": error.to_string(), "plans": []})));

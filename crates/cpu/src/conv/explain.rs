@@ -2,9 +2,10 @@
 
 use tilewright_kernels::transform::{Algorithm, Family};
 use tilewright_planner::Term;
+use tilewright_vector::Isa;
 
 use super::choice::{Choice, Constraints, InputStaging, Lanes, Order, WeightStaging};
-use super::cost::{FEATURES, Features};
+use super::cost::{FEATURES, Features, prices};
 use super::problem::{Problem, outputs_dim, taps_dim};
 use super::schedule::Schedule;
 use super::search::Rules;
@@ -81,9 +82,9 @@ pub(super) fn decisions(schedule: &Schedule) -> Vec<(String, String)> {
     rows.map(|(name, value)| (name.into(), value)).into()
 }
 
-pub(super) fn terms(features: &Features, clock_hz: f64) -> Vec<Term> {
+pub(super) fn terms(features: &Features, isa: Isa, clock_hz: f64) -> Vec<Term> {
     let mut terms: Vec<Term> = Vec::new();
-    for ((&(_, name), count), price) in FEATURES.iter().zip(features.0).zip(Features::PRICES) {
+    for ((&(_, name), count), price) in FEATURES.iter().zip(features.0).zip(prices(isa)) {
         let time = count * price / clock_hz;
         match terms.last_mut().filter(|term| term.name == name) {
             Some(term) => term.time += time,

@@ -88,7 +88,7 @@ impl ConvPlan {
 
     /// The estimate.
     pub fn seconds(&self) -> f64 {
-        self.features.cycles() / self.machine.clock_hz
+        self.features.cycles(self.crew.isa.isa()) / self.machine.clock_hz
     }
 
     /// What the estimate is made from.
@@ -135,7 +135,7 @@ impl ConvPlan {
             decisions: explain::decisions(&self.schedule),
             unit: Unit::Seconds,
             time: self.seconds(),
-            terms: explain::terms(&self.features, self.machine.clock_hz),
+            terms: explain::terms(&self.features, self.crew.isa.isa(), self.machine.clock_hz),
             temp_bytes: self.scratch_bytes(),
         }
     }
@@ -226,7 +226,7 @@ fn with_own_workers(problem: &Problem, choice: Choice, rules: &Rules) -> Choice 
     let time = |choice: &Choice| {
         let estimate = model.estimate(choice, &scheme, rules.repair_floats);
         let fits = estimate.filter(|estimate| 4 * estimate.scratch.floats() as u64 <= rules.memory_limit);
-        fits.map_or(f64::INFINITY, |estimate| estimate.features.cycles())
+        fits.map_or(f64::INFINITY, |estimate| estimate.features.cycles(rules.isa))
     };
     let choices = (1..=rules.threads).map(|workers| Choice { workers, ..choice.clone() });
     choices.min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(choice)

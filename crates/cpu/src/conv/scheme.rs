@@ -15,6 +15,9 @@ use super::tiles::{MAX_LINES, Tiles, fitted};
 
 pub(super) const STAGES: [Stage; 3] = [Stage::Input, Stage::Weights, Stage::Output];
 
+/// Room between two axes' transforms: half of a small first cache.
+const STRIP_FLOATS: usize = 4096;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Scheme {
     pub isa: Isa,
@@ -202,7 +205,6 @@ impl Scheme {
         problem: &Problem,
         choice: &Choice,
         axes: &[AxisWork],
-        strip_budget: usize,
         buffers: &mut Buffers,
     ) -> Option<()> {
         let blocks = &choice.blocks;
@@ -231,14 +233,14 @@ impl Scheme {
             buffers.natural[operand] = buffers.natural[operand].max(natural);
             buffers.product[operand] = buffers.product[operand].max(product);
             if fast {
-                buffers.strip = buffers.strip.max(self.strip(axes, operand, strip_budget)?);
+                buffers.strip = buffers.strip.max(self.strip(axes, operand)?);
             }
         }
         Some(())
     }
 
     /// Room for at least one round of the last transformed axis's lines.
-    fn strip(&self, axes: &[AxisWork], operand: usize, budget: usize) -> Option<usize> {
+    fn strip(&self, axes: &[AxisWork], operand: usize) -> Option<usize> {
         let stage = STAGES[operand];
         let mut sizes = Dims::new();
         let mut round = 0;
@@ -253,6 +255,6 @@ impl Scheme {
         let last = sizes.last_mut()?;
         last.1 = last.1.min(round);
         let least = strip_floats(self.isa.lanes(), &sizes);
-        Some(if least == 0 { 0 } else { least.max(budget) })
+        Some(if least == 0 { 0 } else { least.max(STRIP_FLOATS) })
     }
 }

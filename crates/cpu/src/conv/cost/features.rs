@@ -2,7 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::prices::PRICES;
+use tilewright_vector::Isa;
+
+use super::prices::prices;
 
 macro_rules! features {
     ($($term:literal: [$($(#[$doc:meta])* $name:ident,)*])*) => {
@@ -130,7 +132,7 @@ features! {
     ]
 }
 
-const COUNT: usize = FEATURES.len();
+pub(super) const COUNT: usize = FEATURES.len();
 
 /// How much a plan does of each of [`FEATURES`], on its slowest thread.
 #[derive(Clone, Copy, Debug)]
@@ -139,15 +141,12 @@ pub struct Features(pub [f64; COUNT]);
 impl Features {
     pub(super) const ZERO: Self = Self([0.0; COUNT]);
 
-    /// The cycles that one of each takes.
-    pub const PRICES: [f64; COUNT] = PRICES;
-
     /// The estimate in cycles.
     #[inline]
-    pub fn cycles(&self) -> f64 {
+    pub fn cycles(&self, isa: Isa) -> f64 {
         // Four sums in turn, so that each waits less for the last.
-        let mut sums = [0.0; 4];
-        (0..COUNT).for_each(|at| sums[at % 4] += self.0[at] * PRICES[at]);
+        let (mut sums, prices) = ([0.0; 4], prices(isa));
+        (0..COUNT).for_each(|at| sums[at % 4] += self.0[at] * prices[at]);
         sums.iter().sum()
     }
 

@@ -12,6 +12,7 @@ use tilewright_kernels::product::{W, X, Y};
 
 use features::Feature;
 pub use features::{FEATURES, Features};
+pub(super) use prices::prices;
 pub(super) use sample::Edges;
 use sample::Sample;
 
@@ -92,7 +93,7 @@ impl<'a> Model<'a> {
         let mut tasks = 0.0;
         for (class, edges) in problem.classes.iter().zip(&self.edges) {
             let axes = scheme.largest_block(choice, &class.windows);
-            scheme.make_room(problem, choice, &axes, self.machine.l1_bytes / 12, &mut buffers)?;
+            scheme.make_room(problem, choice, &axes, &mut buffers)?;
             let mut sample = Sample::new(self, choice, scheme, class, &axes, edges);
             (sample.depth, sample.error) = sample.accuracy();
             if sample.error > 1.0 && sample.is_fast {

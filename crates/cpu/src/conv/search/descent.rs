@@ -158,7 +158,7 @@ impl<'a> Method<'a> {
             return None;
         }
         // A direct sum is never refused, but one that would drift gives way to one that would not.
-        let time = estimate.features.cycles() * estimate.error.max(1.0).powi(2);
+        let time = estimate.features.cycles(rules.isa) * estimate.error.max(1.0).powi(2);
         let bytes = 4 * estimate.scratch.floats() as u64;
         Some(Point { choice, cost: Cost { time, bytes }, excess: bytes.saturating_sub(rules.memory_limit) })
     }
