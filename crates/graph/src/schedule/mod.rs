@@ -62,8 +62,8 @@ pub struct Schedule {
     pub steps: Vec<Step>,
     /// The bytes of the working memory that each temporary has while it is needed; each starts on a cache line.
     pub temporaries: Vec<Range<usize>>,
-    /// The layout of each input; none for one that was compiled in with its values.
-    pub inputs: Vec<Option<Layout>>,
+    /// What each input was compiled for.
+    pub arguments: Vec<Argument>,
     /// The format and shape of each result.
     pub outputs: Vec<(DType, Dims<usize>)>,
     network: Network,
@@ -86,9 +86,7 @@ impl Schedule {
         coalesce::remove_copies(&mut steps, &wholes);
         let temporaries = memory::allocate(&steps, &wholes)?;
         let outputs = network.outputs.iter().map(|&id| (network[id].dtype, network.shape(id))).collect();
-        let layout =
-            |argument: &Argument| if let Argument::Layout(layout) = argument { Some(layout.clone()) } else { None };
-        Ok(Self { steps, temporaries, inputs: arguments.iter().map(layout).collect(), outputs, network })
+        Ok(Self { steps, temporaries, arguments: arguments.to_vec(), outputs, network })
     }
 
     /// The working memory that a run needs for the tensors between its steps.

@@ -50,7 +50,7 @@ pub struct Model {
     decide_shapes: Vec<bool>,
     constants: Constants,
     /// The most recently used first.
-    programs: Mutex<Vec<(Vec<Argument>, Arc<Program>)>>,
+    programs: Mutex<Vec<Arc<Program>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -72,7 +72,7 @@ impl Model {
         if let Ok(arguments) = row_major(&model.graph, &[])
             && !model.decide_shapes.contains(&true)
         {
-            model.compile(arguments)?;
+            model.compile(&arguments)?;
         }
         Ok(model)
     }
@@ -101,18 +101,11 @@ impl Model {
             listed()
         );
         declared.iter().zip(inputs).try_for_each(|(input, view)| input.check(view.dtype(), view.shape()))?;
-        let suits = |(argument, view): (&Argument, &View)| match argument {
-            Argument::Layout(layout) => layout == view.layout(),
-            Argument::Values(values) => {
-                values.shape() == view.shape()
-                    && values.tensor().is_ok_and(|held| held.view().scalars().eq(view.scalars()))
-            }
-        };
         {
             let mut programs = lock(&self.programs);
-            if let Some(at) = programs.iter().position(|(arguments, _)| arguments.iter().zip(inputs).all(suits)) {
+            if let Some(at) = programs.iter().position(|program| program.takes(inputs)) {
                 programs[..=at].rotate_right(1);
-                return Ok(programs[0].1.clone());
+                return Ok(programs[0].clone());
             }
         }
         let argument = |(view, &decides): (&View, &bool)| {
@@ -123,14 +116,14 @@ impl Model {
             Target::default().cast(view, &mut values.view_mut(), &Cast::default())?;
             Ok(Argument::Values(Constant::new(values)))
         };
-        self.compile(inputs.iter().zip(&self.decide_shapes).map(argument).collect::<Result<_>>()?)
+        self.compile(&inputs.iter().zip(&self.decide_shapes).map(argument).collect::<Result<Vec<_>>>()?)
     }
 
-    fn compile(&self, arguments: Vec<Argument>) -> Result<Arc<Program>> {
-        let schedule = self.graph.schedule(&arguments, &program::fold, work::cache_bytes(&self.target))?;
+    fn compile(&self, arguments: &[Argument]) -> Result<Arc<Program>> {
+        let schedule = self.graph.schedule(arguments, &program::fold, work::cache_bytes(&self.target))?;
         let program = Arc::new(Program::new(&self.graph, schedule, &self.target, &self.constants)?);
         let mut programs = lock(&self.programs);
-        programs.insert(0, (arguments, program.clone()));
+        programs.insert(0, program.clone());
         programs.truncate(KEPT_PROGRAMS);
         Ok(program)
     }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use tilewright_core::ensure;
 use tilewright_cpu::threads::{KeepAwake, with_scratch};
-use tilewright_graph::{Buffer, Graph, Place, Schedule, Step, in_context};
+use tilewright_graph::{Argument, Buffer, Graph, Place, Schedule, Step, in_context};
 
 use super::constants::Constants;
 use super::work::{Work, host_options, packs, suited_to};
-use crate::{DType, Dims, Layout, MemoryOrder, Options, PackedWeights, Result, Target, Tensor, View, ViewMut};
+use crate::{DType, Dims, Layout, MemoryOrder, Options, PackedWeights, Result, Scalar, Target, Tensor, View, ViewMut};
 
 /// A [`Model`](super::Model) compiled for inputs of one shape and layout.
 #[derive(Debug)]
 pub struct Program {
     pub(super) schedule: Schedule,
     pub(super) stages: Vec<Stage>,
+    input_dtypes: Vec<DType>,
     options: Options,
 }
 
@@ -46,6 +47,14 @@ pub(super) fn label(graph: &Graph, step: &Step) -> String {
     node.map_or("a constant or an output".into(), |(name, operator)| format!("node {name:?} ({operator})"))
 }
 
+/// Tells the two zeros apart, and takes any NaN for any other.
+fn is_same(pair: (Scalar, Scalar)) -> bool {
+    match pair {
+        (Scalar::Float(a), Scalar::Float(b)) => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
+        (a, b) => a == b,
+    }
+}
+
 impl Stage {
     fn new(step: &Step, label: String, schedule: &Schedule, target: &Target, shared: &Constants) -> Result<Self> {
         let work = Work::new(step, target).map_err(in_context(|| label.clone()))?;
@@ -67,7 +76,21 @@ impl Program {
     pub(super) fn new(graph: &Graph, schedule: Schedule, target: &Target, shared: &Constants) -> Result<Self> {
         let target = &suited_to(&schedule, target);
         let stages = schedule.steps.iter().map(|step| Stage::new(step, label(graph, step), &schedule, target, shared));
-        Ok(Self { stages: stages.collect::<Result<_>>()?, schedule, options: host_options(target) })
+        let input_dtypes = graph.inputs().iter().map(|input| input.dtype).collect();
+        Ok(Self { stages: stages.collect::<Result<_>>()?, schedule, input_dtypes, options: host_options(target) })
+    }
+
+    /// Whether the inputs have the formats and layouts that it was compiled for, and any values that were compiled in.
+    pub(super) fn takes(&self, inputs: &[View]) -> bool {
+        let suits = |(argument, view): (&Argument, &View)| match argument {
+            Argument::Layout(layout) => layout == view.layout(),
+            Argument::Values(values) => {
+                values.shape() == view.shape()
+                    && values.tensor().is_ok_and(|held| held.view().scalars().zip(view.scalars()).all(is_same))
+            }
+        };
+        inputs.iter().map(View::dtype).eq(self.input_dtypes.iter().copied())
+            && self.schedule.arguments.iter().zip(inputs).all(suits)
     }
 
     /// The format and shape of each output.
@@ -97,11 +120,7 @@ impl Program {
         };
         let all_suit = outputs.len() == self.outputs().len() && outputs.iter().zip(self.outputs()).all(suits);
         ensure!(all_suit, "the outputs are {outputs:?}, but must be row-major {:?}", self.outputs());
-        let is_planned =
-            |(input, planned): (&View, &Option<Layout>)| planned.as_ref().is_none_or(|layout| layout == input.layout());
-        let all_planned =
-            inputs.len() == self.schedule.inputs.len() && inputs.iter().zip(&self.schedule.inputs).all(is_planned);
-        ensure!(all_planned, "the inputs are {inputs:?}, which the program was not prepared for");
+        ensure!(self.takes(inputs), "the inputs are {inputs:?}, which the program was not prepared for");
         let _awake = KeepAwake::begin();
         with_scratch(self.schedule.working_bytes() / size_of::<f32>(), |memory| {
             for (step, stage) in self.schedule.steps.iter().zip(&self.stages) {
