@@ -141,8 +141,12 @@ impl TilePlan {
     pub(crate) fn run(&self, operands: &Operands, out: &mut ViewMut) -> Result<()> {
         let (planned, given) = (self.planned.pass(), operands.pass);
         ensure!(planned == given, "the plan is for the pass {planned:?}, not {given:?}");
-        let simulation =
-            self.fitted.get_or_init(|| Simulation::new(&self.job, planned)).as_ref().map_err(Clone::clone)?;
+        // Fitting outside the cell's lock keeps a `fork` meanwhile from leaving it held.
+        let fitted = self.fitted.get().unwrap_or_else(|| {
+            let fitted = Simulation::new(&self.job, planned);
+            self.fitted.get_or_init(|| fitted)
+        });
+        let simulation = fitted.as_ref().map_err(Clone::clone)?;
         match operands.second {
             Weights::Plain(second) => simulation.run(operands.first, second, &operands.epilogue, out),
             Weights::Packed(packed) => simulation.run(operands.first, &packed.tensor().view(), &operands.epilogue, out),

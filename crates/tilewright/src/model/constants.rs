@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use tilewright_graph::{Id, Place, Schedule};
 
-use super::lock;
 use super::program::{fold, view_of};
 use crate::{Layout, PackedWeights, Result, Tensor};
 
 /// Values that last as long as some program holds them.
+///
+/// The lock is never waited for: a thread that finds it held, as after a fork, makes a value of its own.
 #[derive(Debug)]
 struct Shared<Key, Value>(Mutex<HashMap<Key, Weak<Value>>>);
 
@@ -21,15 +22,16 @@ impl<Key, Value> Default for Shared<Key, Value> {
 
 impl<Key: Eq + std::hash::Hash, Value> Shared<Key, Value> {
     fn get_or_make(&self, key: Key, make: impl FnOnce() -> Result<Arc<Value>>) -> Result<Arc<Value>> {
-        if let Some(held) = lock(&self.0).get(&key).and_then(Weak::upgrade) {
+        if let Some(held) = self.0.try_lock().ok().and_then(|values| values.get(&key)?.upgrade()) {
             return Ok(held);
         }
         let value = make()?;
-        let mut values = lock(&self.0);
-        if values.len() == values.capacity() {
-            values.retain(|_, value| value.strong_count() > 0);
+        if let Ok(mut values) = self.0.try_lock() {
+            if values.len() == values.capacity() {
+                values.retain(|_, value| value.strong_count() > 0);
+            }
+            values.insert(key, Arc::downgrade(&value));
         }
-        values.insert(key, Arc::downgrade(&value));
         Ok(value)
     }
 }

@@ -23,8 +23,9 @@ mod survey;
 mod work;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 pub use program::Program;
 pub use survey::{Footprint, Layer, Survey, SurveySettings};
 use tilewright_core::ensure;
@@ -49,12 +50,8 @@ pub struct Model {
     target: Target,
     decide_shapes: Vec<bool>,
     constants: Constants,
-    /// The most recently used first.
-    programs: Mutex<Vec<Arc<Program>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The most recently used first. Not behind a lock, which a forked child might find held.
+    programs: ArcSwap<Vec<Arc<Program>>>,
 }
 
 impl Model {
@@ -68,7 +65,8 @@ impl Model {
     pub fn new(graph: Graph, target: &Target) -> Result<Self> {
         graph.read_constants()?;
         let (decide_shapes, target) = (graph.inputs_that_decide_shapes(), target.clone());
-        let model = Self { graph, target, decide_shapes, constants: Constants::default(), programs: Mutex::default() };
+        let model =
+            Self { graph, target, decide_shapes, constants: Constants::default(), programs: ArcSwap::default() };
         if let Ok(arguments) = row_major(&model.graph, &[])
             && !model.decide_shapes.contains(&true)
         {
@@ -101,12 +99,10 @@ impl Model {
             listed()
         );
         declared.iter().zip(inputs).try_for_each(|(input, view)| input.check(view.dtype(), view.shape()))?;
-        {
-            let mut programs = lock(&self.programs);
-            if let Some(at) = programs.iter().position(|program| program.takes(inputs)) {
-                programs[..=at].rotate_right(1);
-                return Ok(programs[0].clone());
-            }
+        match self.programs.load().iter().enumerate().find(|(_, program)| program.takes(inputs)) {
+            Some((0, latest)) => return Ok(latest.clone()),
+            Some((_, earlier)) => return Ok(self.put_first(earlier.clone())),
+            None => {}
         }
         let argument = |(view, &decides): (&View, &bool)| {
             if !decides {
@@ -121,11 +117,15 @@ impl Model {
 
     fn compile(&self, arguments: &[Argument]) -> Result<Arc<Program>> {
         let schedule = self.graph.schedule(arguments, &program::fold, work::cache_bytes(&self.target))?;
-        let program = Arc::new(Program::new(&self.graph, schedule, &self.target, &self.constants)?);
-        let mut programs = lock(&self.programs);
-        programs.insert(0, program.clone());
-        programs.truncate(KEPT_PROGRAMS);
-        Ok(program)
+        Ok(self.put_first(Arc::new(Program::new(&self.graph, schedule, &self.target, &self.constants)?)))
+    }
+
+    fn put_first(&self, program: Arc<Program>) -> Arc<Program> {
+        self.programs.rcu(|old| {
+            let others = old.iter().filter(|other| !Arc::ptr_eq(other, &program));
+            [&program].into_iter().chain(others).take(KEPT_PROGRAMS).cloned().collect::<Vec<_>>()
+        });
+        program
     }
 }
 
