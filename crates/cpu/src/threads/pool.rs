@@ -234,16 +234,18 @@ fn append(link: &AtomicPtr<Helper>, index: usize) -> &'static Helper {
     helper
 }
 
-/// A forked child has the list but none of its threads, so it starts a new one.
+/// A forked child has the list but none of its threads, so it starts a new one. Nor has it the threads whose
+/// [`KeepAwake`]s would have ended.
 fn forget_helpers_on_fork() {
     #[cfg(unix)]
     {
         static REGISTERED: AtomicBool = AtomicBool::new(false);
         extern "C" fn forget() {
             FIRST_HELPER.store(null_mut(), Relaxed);
+            AWAKE.store(0, Relaxed);
         }
         if !REGISTERED.swap(true, Relaxed) {
-            // SAFETY: the handler only stores to an atomic, which is allowed in a forked child.
+            // SAFETY: the handler only stores to atomics, which is allowed in a forked child.
             unsafe { libc::pthread_atfork(None, None, Some(forget)) };
         }
     }
