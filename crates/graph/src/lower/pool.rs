@@ -12,10 +12,7 @@ use crate::{Id, Kernel};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("MaxPool", |call| pool(call, call.input(0)?, Pooling::Largest)),
-    Operator::new("AveragePool", |call| {
-        let counts_padding = call.flag("count_include_pad", false)?;
-        pool(call, call.input(0)?, Pooling::Mean { counts_padding })
-    }),
+    Operator::new("AveragePool", average),
     Operator::new("LpPool", |call| norm(call, |call, x| pool(call, x, Pooling::Sum))),
     Operator::new("GlobalAveragePool", |call| {
         let (x, axes) = spatial_axes(call)?;
@@ -35,7 +32,28 @@ pub const OPERATORS: &[Operator] = &[
 enum Pooling {
     Largest,
     Sum,
-    Mean { counts_padding: bool },
+    Mean(Divisor),
+}
+
+/// The taps that a mean divides by.
+#[derive(Clone, Copy, PartialEq)]
+enum Divisor {
+    Inside,
+    WithPadding,
+    /// Also those that rounding up leaves hanging over the padding.
+    All,
+}
+
+fn average(call: &mut Call) -> Result<Id> {
+    // ONNX's text leaves the overhang open. Its reference counts it, and its test data demands that of dilated windows.
+    // PyTorch, which has only plain windows, and ONNX Runtime do not count it.
+    let is_dilated = call.ints("dilations")?.is_some_and(|dilations| dilations.iter().any(|&dilation| dilation > 1));
+    let divisor = match call.flag("count_include_pad", false)? {
+        false => Divisor::Inside,
+        true if is_dilated => Divisor::All,
+        true => Divisor::WithPadding,
+    };
+    pool(call, call.input(0)?, Pooling::Mean(divisor))
 }
 
 fn spatial_axes(call: &Call) -> Result<(Id, Dims<usize>)> {
@@ -78,11 +96,9 @@ fn window_taps(size: usize, window: Window, round_up: bool, pooling: Pooling) ->
         let places = (0..kernel).map(|tap| result * stride + tap * dilation);
         let inside = places.clone().filter(|place| (low..low + size).contains(place));
         let count = match pooling {
-            // ONNX's own test data counts what hangs over the end, and PyTorch does not. The data has only dilated
-            // windows that hang over, which PyTorch cannot export, so each is followed where it speaks.
-            Pooling::Mean { counts_padding: true } if dilation > 1 => kernel,
-            Pooling::Mean { counts_padding: true } => places.filter(|&place| place < padded).count(),
-            Pooling::Mean { counts_padding: false } => inside.clone().count(),
+            Pooling::Mean(Divisor::All) => kernel,
+            Pooling::Mean(Divisor::WithPadding) => places.filter(|&place| place < padded).count(),
+            Pooling::Mean(Divisor::Inside) => inside.clone().count(),
             Pooling::Largest | Pooling::Sum => 1,
         };
         taps.extend(inside.map(|place| Tap { index: place - low, weight: 1.0 / count as f32 }));
@@ -107,7 +123,7 @@ fn local_response(call: &mut Call) -> Result<Id> {
     let shape = call.shape_of_rank(x, 2)?;
     let window = Window { kernel: size, stride: 1, dilation: 1, low: (size - 1) / 2, high: size / 2 };
     let mut axes = vec![None; shape.len()];
-    axes[1] = Some(window_taps(shape[1], window, false, Pooling::Mean { counts_padding: true })?);
+    axes[1] = Some(window_taps(shape[1], window, false, Pooling::Mean(Divisor::All))?);
     let squares = call.formula("square(x)", &[x])?;
     let means = resample(call, squares, Resampling { axes, maximum: false, fill: 0.0 })?;
     let base = Expr::input(1) * call.float("alpha")?.unwrap_or(1e-4) + call.float("bias")?.unwrap_or(1.0);
