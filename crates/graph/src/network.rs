@@ -280,8 +280,11 @@ impl Network {
         if count > 0.0 && self[x].dtype.is_float() {
             return self.reduce(op, x, axes, 1.0 / count);
         }
-        let sum = self.reduce(op, x, axes, 1.0)?;
-        self.map(Expr::input(0) / count, &[sum], self[x].dtype)
+        let dtype = self[x].dtype;
+        // The mean fits the format where the sum may not.
+        let wide = if dtype.integer_range().is_some() && dtype.size() < 8 { self.cast(x, DType::I64)? } else { x };
+        let sum = self.reduce(op, wide, axes, 1.0)?;
+        self.map(Expr::input(0) / count, &[sum], dtype)
     }
 
     /// How many times each result is read, by an operation or as an output.

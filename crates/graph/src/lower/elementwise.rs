@@ -114,7 +114,7 @@ fn is_infinite(call: &mut Call) -> Result<Id> {
 
 fn modulo(call: &mut Call) -> Result<Id> {
     let inputs @ [x, _] = call.inputs()?;
-    // The product is exact in double precision, and the remainder would be lost in its rounding otherwise.
+    // The remainder would be lost in the product's rounding. In double precision that has none up to quotients of 2^29.
     let formula = "where(abs(x) < abs(y), x, x - where(x / y < 0, ceil(x / y), floor(x / y)) * y)";
     let mut wide = call.formula_as(formula, &inputs, DType::F64)?;
     if !call.flag("fmod", false)? {
