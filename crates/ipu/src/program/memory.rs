@@ -39,12 +39,13 @@ impl Program {
     /// # Errors
     /// Names the first step that overflows, the fullest tile and its largest variables.
     pub fn check_memory(&self) -> Result<()> {
-        Liveness::new(self).usage().map(drop)
+        Liveness::new(self)?.usage().map(drop)
     }
 }
 
 impl<'a> Liveness<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    pub fn new(program: &'a Program) -> Result<Self> {
+        program.inputs.iter().chain(&program.outputs).try_for_each(|port| program.get(port.variable).map(drop))?;
         let mut liveness =
             Self { program, leaves: Vec::new(), spans: vec![None; program.variables.len()], loops: Vec::new() };
         // The inputs are the caller's, so they outlast the program.
@@ -60,7 +61,7 @@ impl<'a> Liveness<'a> {
                 }
             }
         }
-        liveness
+        Ok(liveness)
     }
 
     fn touch(&mut self, id: VariableId, step: usize) {

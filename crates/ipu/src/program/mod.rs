@@ -243,9 +243,9 @@ impl Program {
                 for Call { tiles, inputs, output, .. } in calls {
                     for &id in inputs.iter().chain([output]) {
                         let variable = self.get(id)?;
-                        if let Some(tile) = tiles.iter().find(|&&tile| variable.place_of(tile).is_none()) {
-                            let variable = &variable.name;
-                            ensure!(false, "the step {name:?} uses {variable:?} on tile {tile}, which has none of it");
+                        for &tile in tiles {
+                            let (held, variable) = (variable.place_of(tile).is_some(), &variable.name);
+                            ensure!(held, "the step {name:?} uses {variable:?} on tile {tile}, which has none of it");
                         }
                     }
                 }

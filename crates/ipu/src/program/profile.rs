@@ -66,7 +66,7 @@ impl Program {
     /// # Errors
     /// If the program overflows a tile.
     pub fn profile(&self) -> Result<Profile> {
-        let liveness = Liveness::new(self);
+        let liveness = Liveness::new(self)?;
         let usage = liveness.usage()?;
         let (mut steps, sync) = (Vec::new(), self.machine.overheads.sync);
         for (leaf, &live_bytes) in liveness.leaves.iter().zip(&usage.by_step) {

@@ -31,8 +31,7 @@ impl Program {
             self.inputs.len(),
             inputs.len()
         );
-        self.inputs.iter().chain(&self.outputs).try_for_each(|port| self.get(port.variable).map(drop))?;
-        let liveness = Liveness::new(self);
+        let liveness = Liveness::new(self)?;
         liveness.usage()?;
         let memory = self.variables.iter().map(|variable| vec![None; variable.shards.len()]).collect();
         let mut chip = Chip { program: self, memory, noise: seed.map(Noise::new) };
