@@ -3,12 +3,12 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tilewright::{Call, Pass, Role};
+use tilewright::{Call, Operands, Pass, Role, Wanted};
 
 use crate::arguments::{self, Chosen, Optional, Settings};
 use crate::array::Input;
 use crate::error::Result;
-use crate::operands::{Finish, PackedWeights, WeightsInput, pack, run};
+use crate::operands::{Finish, PackedWeights, pack, run};
 use crate::params::ConvParams;
 use crate::reduce;
 
@@ -19,9 +19,10 @@ fn convolve<'py>(
     finish: &Finish<'_, 'py>,
     target: &tilewright::Target,
 ) -> Result<Bound<'py, PyAny>> {
-    let (mut x, mut w) = (Input::new("x", x)?, WeightsInput::new("w", w)?);
-    let geometry = settings.geometry(x.view().shape())?;
-    run(|operands, wanted| Call::by_shapes(&geometry, target, operands, wanted), Pass::Forward, &mut x, &mut w, finish)
+    let prepare = |operands: &Operands, wanted: Wanted| {
+        Ok(Call::by_shapes(&settings.geometry(operands.first.shape())?, target, operands, wanted)?)
+    };
+    run(prepare, Pass::Forward, ["x", "w"], [x, w], finish)
 }
 
 /// `activation(convolution of x with w + bias + residual)`.
@@ -100,11 +101,11 @@ impl Conv {
     fn run<'py>(
         &self,
         pass: Pass,
-        first: &mut Input<'py>,
-        second: &mut WeightsInput<'_, 'py>,
+        arrays: [&Bound<'py, PyAny>; 2],
         finish: &Finish<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
-        run(|operands, wanted| self.0.prepare(operands, wanted), pass, first, second, finish)
+        let [first, second, _] = pass.argument_names();
+        run(|operands, wanted| Ok(self.0.prepare(operands, wanted)?), pass, [first, second], arrays, finish)
     }
 }
 
@@ -143,7 +144,7 @@ impl Conv {
         scales: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { bias, residual, activation, dtype, scales, out };
-        self.run(Pass::Forward, &mut Input::new("x", x)?, &mut WeightsInput::new("w", w)?, &finish)
+        self.run(Pass::Forward, [x, w], &finish)
     }
 
     /// The gradient of the input, from that of the output.
@@ -157,7 +158,7 @@ impl Conv {
         scales: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { dtype, scales, out, ..Finish::default() };
-        self.run(Pass::InputGrad, &mut Input::new("dy", dy)?, &mut WeightsInput::new("w", w)?, &finish)
+        self.run(Pass::InputGrad, [dy, w], &finish)
     }
 
     /// The gradient of the weights, from the input and the gradient of the output.
@@ -171,7 +172,7 @@ impl Conv {
         scales: Optional<'_, 'py>,
     ) -> Result<Bound<'py, PyAny>> {
         let finish = Finish { dtype, scales, out, ..Finish::default() };
-        self.run(Pass::WeightGrad, &mut Input::new("x", x)?, &mut WeightsInput::Plain(Input::new("dy", dy)?), &finish)
+        self.run(Pass::WeightGrad, [x, dy], &finish)
     }
 
     /// The gradient of the bias, from that of the output.

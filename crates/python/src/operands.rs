@@ -42,17 +42,18 @@ pub fn pack(py: Python, w: &Bound<PyAny>, scale: Optional) -> Result<PackedWeigh
 }
 
 /// An operand that may be packed.
-pub enum WeightsInput<'a, 'py> {
+enum WeightsInput<'a, 'py> {
     Plain(Input<'py>),
     Packed(&'a tilewright::PackedWeights),
 }
 
 impl<'a, 'py> WeightsInput<'a, 'py> {
     #[inline(always)]
-    pub fn new(name: &'static str, object: &'a Bound<'py, PyAny>) -> Result<Self> {
+    fn new(name: &'static str, object: &'a Bound<'py, PyAny>, pass: Pass) -> Result<Self> {
         match object.cast_exact::<PackedWeights>() {
-            Ok(packed) => Ok(Self::Packed(&packed.get().0)),
-            Err(_) => Ok(Self::Plain(Input::new(name, object)?)),
+            // The weight gradient's second operand is `dy`.
+            Ok(packed) if pass != Pass::WeightGrad => Ok(Self::Packed(&packed.get().0)),
+            _ => Ok(Self::Plain(Input::new(name, object)?)),
         }
     }
 
@@ -66,14 +67,14 @@ impl<'a, 'py> WeightsInput<'a, 'py> {
         }
     }
 
-    pub fn weights(&self) -> Weights<'_> {
+    fn weights(&self) -> Weights<'_> {
         match self {
             Self::Plain(input) => Weights::Plain(input.view()),
             Self::Packed(packed) => Weights::Packed(packed),
         }
     }
 
-    pub fn plain(&self) -> Option<&Input<'py>> {
+    fn plain(&self) -> Option<&Input<'py>> {
         match self {
             Self::Plain(input) => Some(input),
             Self::Packed(_) => None,
@@ -127,14 +128,16 @@ impl Prepared for ProductCall {
     }
 }
 
+/// Borrows a pass's two operands, which callers know by `names`, and runs what `prepare` makes of them.
 #[inline(always)]
 pub fn run<'py, Ready: Prepared>(
-    prepare: impl FnOnce(&Operands, Wanted) -> tilewright::Result<Arc<Ready>>,
+    prepare: impl FnOnce(&Operands, Wanted) -> Result<Arc<Ready>>,
     pass: Pass,
-    first: &mut Input<'py>,
-    second: &mut WeightsInput<'_, 'py>,
+    names: [&'static str; 2],
+    [first, second]: [&Bound<'py, PyAny>; 2],
     finish: &Finish<'_, 'py>,
 ) -> Result<Bound<'py, PyAny>> {
+    let (first, second) = (&mut Input::new(names[0], first)?, &mut WeightsInput::new(names[1], second, pass)?);
     let [first_scale, second_scale, out_scale] = arguments::scales(finish.scales)?;
     if finish.scales.is_some() {
         first.set_scale(first_scale)?;

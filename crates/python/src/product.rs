@@ -6,20 +6,23 @@ use pyo3::types::PyDict;
 use tilewright::{Pass, Product};
 
 use crate::arguments::{Chosen, Optional};
-use crate::array::Input;
 use crate::error::Result;
-use crate::operands::{Finish, WeightsInput, run};
+use crate::operands::{Finish, run};
 
 #[inline(always)]
 fn multiply<'py>(
     (product, pass): (Product, Pass),
-    [first, second]: [&Bound<'py, PyAny>; 2],
+    arrays: [&Bound<'py, PyAny>; 2],
     finish: &Finish<'_, 'py>,
     target: &tilewright::Target,
 ) -> Result<Bound<'py, PyAny>> {
-    let names = product.argument_names(pass);
-    let (mut first, mut second) = (Input::new(names[0], first)?, WeightsInput::new(names[1], second)?);
-    run(|operands, wanted| product.prepare(target, operands, wanted), pass, &mut first, &mut second, finish)
+    run(
+        |operands, wanted| Ok(product.prepare(target, operands, wanted)?),
+        pass,
+        product.argument_names(pass),
+        arrays,
+        finish,
+    )
 }
 
 /// `activation(a @ b + bias + residual)`, with NumPy's rules for leading axes and vectors. `b` may be packed.
