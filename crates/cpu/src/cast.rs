@@ -6,7 +6,6 @@ use tilewright_core::{Cast, CastAccuracy, DType, Format, Layout, Result, Roundin
 use tilewright_kernels::{Loop, Nest, SharedPlace, copy};
 use tilewright_streams::survey::{self, Survey};
 use tilewright_streams::{Base, Converter, TILE, Walk};
-use tilewright_vector::Supported;
 
 use crate::crew::Crew;
 use crate::{Machine, Options};
@@ -67,8 +66,7 @@ pub fn cast_bytes(input: &[u8], from: DType, out: &mut [u8], to: DType) -> Resul
         input.len(),
         out.len()
     );
-    let isa = Machine::host().isa.supported().unwrap_or_else(Supported::best);
-    Converter::new(isa, from, to, &Cast::default()).convert(input, out);
+    Converter::new(Machine::host().supported_isa(), from, to, &Cast::default()).convert(input, out);
     Ok(())
 }
 

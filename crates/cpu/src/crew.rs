@@ -56,7 +56,7 @@ impl Crew {
                 return work(0..units);
             }
             let tasks = units.min(self.threads * TASKS_PER_WORKER);
-            let start = |task: usize| task * (units / tasks) + task.min(units % tasks);
+            let start = |task: usize| threads::share_start(units, tasks, task);
             threads::for_each_task(self.threads, tasks, &|_, task| work(start(task)..start(task + 1)));
         })
     }

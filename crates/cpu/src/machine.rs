@@ -67,6 +67,12 @@ impl Machine {
         2.0 * self.isa.lanes() as f64 * self.fma_per_cycle * self.clock_hz * 1e-9
     }
 
+    /// Its instruction set, or this processor's best if it lacks that.
+    #[inline]
+    pub(crate) fn supported_isa(&self) -> Supported {
+        self.isa.supported().unwrap_or_else(Supported::best)
+    }
+
     fn set_cache(&mut self, level: usize, bytes: usize) {
         // Hypervisors report empty caches at times.
         match level {

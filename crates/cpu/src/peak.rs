@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use tilewright_vector::{Kernel, Supported, Vector};
+use tilewright_vector::{Kernel, Vector};
 
 use crate::Machine;
 
@@ -36,7 +36,7 @@ impl Kernel for MultiplyAdds {
 
 /// One core's best rate of `f32` multiply-adds with the host's instruction set, in GFLOP/s. Takes a few milliseconds.
 pub fn measure_peak_gflops() -> f64 {
-    let isa = Machine::host().isa.supported().unwrap_or_else(Supported::best);
+    let isa = Machine::host().supported_isa();
     let seconds = (0..200).map(|_| {
         let start = Instant::now();
         // SAFETY: the kernel has no conditions.

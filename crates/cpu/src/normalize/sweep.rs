@@ -149,7 +149,7 @@ impl<F: Formula<N>, const N: usize> Sweep<'_, F, N> {
         let (shape, (units, each)) = (self.shape, self.shape.units());
         assert!(self.tensors.iter().all(|tensor| tensor.len() == shape.count() * shape.channels));
         assert!(self.factors.iter().all(|factors| factors.len() == shape.channels));
-        let isa = Machine::host().isa.supported().unwrap_or_else(tilewright_vector::Supported::best);
+        let isa = Machine::host().supported_isa();
         threads::for_each_task(shape.threads, units.div_ceil(each), &|_, task| {
             // SAFETY: the lengths are checked, the range is within the units, and no other task has any of it.
             unsafe {

@@ -62,6 +62,12 @@ fn cores() -> usize {
     *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS))
 }
 
+/// Where one of `parts` even, contiguous shares of `0..count` starts. The longer ones come first.
+#[inline]
+pub(crate) fn share_start(count: usize, parts: usize, part: usize) -> usize {
+    part * (count / parts) + part.min(count % parts)
+}
+
 /// Calls `work(worker, task)` once for each task, on at most `workers` threads, and returns when all are done.
 ///
 /// `worker` is below `workers`, and no two calls with the same `worker` overlap. The caller is worker 0. Each worker

@@ -15,7 +15,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use smallvec::SmallVec;
 
 use super::pool::Pool;
-use super::{Executor, set_executor};
+use super::{Executor, set_executor, share_start};
 
 type Body = unsafe extern "C" fn(*mut c_void);
 type Parallel = unsafe extern "C" fn(body: Body, data: *mut c_void, threads: c_uint, flags: c_uint);
@@ -86,7 +86,7 @@ impl Executor for OpenMp {
         if FORKED.load(Relaxed) || workers > (self.team_size)() as usize {
             return Pool.run(workers, tasks, work);
         }
-        let start = |worker: usize| worker * (tasks / workers) + worker.min(tasks % workers);
+        let start = |worker: usize| share_start(tasks, workers, worker);
         let shares: SmallVec<[Share; 64]> =
             (0..workers).map(|worker| Share { next: start(worker).into(), end: start(worker + 1) }).collect();
         let job = Job { thread_number: self.thread_number, shares: &shares, work, panic: Mutex::new(None) };

@@ -14,7 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{hint, iter};
 
-use super::{Executor, MAX_THREADS, cores, placement};
+use super::{Executor, MAX_THREADS, cores, placement, share_start};
 
 /// Long enough to bridge the gap between two calls from Python; short enough that a call a millisecond costs 5% of a core.
 const SPIN: Duration = Duration::from_micros(50);
@@ -90,8 +90,7 @@ impl Executor for Pool {
         let job = Job { work, panic: Mutex::new(None) };
         let own = Seat::default();
 
-        let (share, longer) = (tasks / (helpers + 1), tasks % (helpers + 1));
-        let start = |worker: usize| worker * share + worker.min(longer);
+        let start = |worker: usize| share_start(tasks, helpers + 1, worker);
         let (mut neighbour, core) = (&own, placement::current_core());
         for (seat, worker) in team().map(|helper| &helper.seat).chain([&own]).zip((0..=helpers).rev()) {
             seat.job.store(from_ref(&job).cast_mut().cast(), Relaxed);
