@@ -1,4 +1,4 @@
-//! Tensors, jobs and tuning results on disk.
+//! Tensors, checkpoints, jobs and pictures on disk.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 

@@ -77,7 +77,7 @@ impl RunReport {
 impl fmt::Display for RunReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { machine, threads, peak_gflops, layers } = self;
-        let (name, isa) = (printable(&machine.name), format!("{:?}", machine.isa).to_lowercase());
+        let (name, isa) = (printable(&machine.name), machine.isa.name());
         writeln!(f, "{name}, {isa}, {threads} thread(s), measured peak {peak_gflops:.0} GFLOP/s\n")?;
         let columns = [
             ("layer", Left),

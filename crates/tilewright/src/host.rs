@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tilewright_core::ensure;
 use tilewright_cpu::conv::{self, ConvJob, ConvPlan, DoublePlan};
 
 use crate::plan::Request;
@@ -65,7 +64,7 @@ impl HostPlan {
         let fits =
             |held: &Self| held.takes(request) && held.plan.job().params == *request.params && held.options == *options;
         cache::get_or_make((request, options), fits, || {
-            let job = conv_job(request, options)?;
+            let job = conv_job(request);
             let best = |options: &Options| Engine::shortlist(&job, options, 1).map(|mut plans| plans.swap_remove(0));
             // A winner may not suit these strides, or this release.
             let tuned = tuning::winner(request, options)
@@ -78,7 +77,7 @@ impl HostPlan {
 
     /// The planner's best few, best first.
     pub(crate) fn shortlist(request: &Request, options: &Options, count: usize) -> Result<Vec<Arc<Self>>> {
-        let plans = Engine::shortlist(&conv_job(request, options)?, options, count)?;
+        let plans = Engine::shortlist(&conv_job(request), options, count)?;
         Ok(plans.into_iter().map(|plan| Arc::new(Self { plan, options: options.clone() })).collect())
     }
 
@@ -98,8 +97,7 @@ impl HostPlan {
     }
 }
 
-fn conv_job(request: &Request, options: &Options) -> Result<ConvJob> {
-    ensure!(options.threads != Some(0), "threads is 0; it must be at least 1");
+fn conv_job(request: &Request) -> ConvJob {
     let Request { params, pass, layouts, dtypes, packed } = *request;
-    Ok(ConvJob { params: params.clone(), pass, layouts: layouts.map(Clone::clone), dtypes, packed })
+    ConvJob { params: params.clone(), pass, layouts: layouts.map(Clone::clone), dtypes, packed }
 }

@@ -64,16 +64,6 @@ impl ReducePlan {
         Ok(choices.map(|choice| plan(Some(Work { choice, origins: merged.origins }))).collect())
     }
 
-    /// The job that this plan does.
-    pub fn job(&self) -> &ReduceJob {
-        &self.job
-    }
-
-    /// The options that it was planned under.
-    pub fn options(&self) -> &Options {
-        &self.options
-    }
-
     /// The estimate.
     pub fn seconds(&self) -> f64 {
         self.work.as_ref().map_or(0.0, |work| work.choice.estimate.cycles() / self.machine.clock_hz)
