@@ -14,14 +14,13 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from tilewright import Conv, ConvParams
-from tilewright.torch._operator import define
+from tilewright.torch._operator import CHANNELS_LAST, define
 
 _SCHEMA = (
     "(Tensor? input, Tensor? weight, Tensor? grad_output, Tensor? bias, SymInt[] size, bool channels_last,"
     " SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)"
     " -> Tensor"
 )
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def is_channels_last(tensor: Tensor) -> bool:
@@ -32,7 +31,7 @@ def is_channels_last(tensor: Tensor) -> bool:
 def _allocate(
     x: Any, w: Any, _dy: Any, _bias: Any, size: Sequence[int], channels_last: bool, *_geometry: Any
 ) -> Tensor:
-    order = _FORMATS[len(size)] if channels_last else torch.contiguous_format
+    order = CHANNELS_LAST[len(size)] if channels_last else torch.contiguous_format
     return torch.empty(size, dtype=(w if x is None else x).dtype, device="cpu", memory_format=order)
 
 
@@ -85,7 +84,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.sizes = [None if tensor is None else tensor.shape for tensor in tensors]
     # The weights' gradient lies as they do, or autograd would copy it.
     w = tensors[1]
-    ctx.orders = channels_last, w is not None and w.dim() in _FORMATS and not w.is_contiguous(), channels_last
+    ctx.orders = channels_last, w is not None and w.dim() in CHANNELS_LAST and not w.is_contiguous(), channels_last
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -9,12 +9,10 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from tilewright import _native
-from tilewright.torch._operator import may_take
+from tilewright.torch._operator import CHANNELS_LAST, may_take
 
 Clamp = tuple[float, float]
 NO_CLAMP: Clamp = (-math.inf, math.inf)
-
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def takes(x: Any, *lists: Any) -> bool:
@@ -25,7 +23,7 @@ def takes(x: Any, *lists: Any) -> bool:
     for values in lists:
         if values is not None and (values.dtype is not x.dtype or values.shape != channels or values.stride(0) != 1):
             return False
-    dense = x.is_contiguous() or x.is_contiguous(memory_format=_FORMATS.get(x.dim(), torch.contiguous_format))
+    dense = x.is_contiguous() or x.is_contiguous(memory_format=CHANNELS_LAST.get(x.dim(), torch.contiguous_format))
     return bool(dense and x.numel() > channels[0])
 
 

@@ -10,6 +10,9 @@ from torch.compiler import is_compiling
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+"""The channels-last format of each rank that has one."""
+
 
 def may_take(*tensors: Any) -> bool:
     """Whether these are ordinary CPU tensors or None, and nothing is watching that knows only PyTorch's operators.
@@ -33,8 +36,8 @@ def define(
     schema: str,
     kernel: Callable[..., Any],
     fake: Callable[..., Any],
-    save: Callable[..., None] | None = None,
-    backward: Callable[..., Any] | None = None,
+    save: Callable[..., None],
+    backward: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Registers `torch.ops.tilewright.<name>` and returns a function that computes it.
 
@@ -45,17 +48,15 @@ def define(
     torch.library.define(qualified, schema, tags=torch.Tag.pt2_compliant_tag)
     torch.library.impl(qualified, "cpu", kernel)
     torch.library.register_fake(qualified, fake)
-    if backward is not None:
-        torch.library.register_autograd(qualified, backward, setup_context=save)
+    torch.library.register_autograd(qualified, backward, setup_context=save)
     registered = getattr(torch.ops.tilewright, name).default
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         result = kernel(*arguments)
-        if save is not None:
-            save(ctx, arguments, result)
+        save(ctx, arguments, result)
         return result
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or forward)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     recorded: Any = type(f"Tilewright{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
     def call(*arguments: Any) -> Any:
@@ -68,7 +69,7 @@ def define(
                 if type(argument) not in _PLAIN_TYPES or not torch._C._has_storage(argument):
                     return registered(*arguments)
                 needs_grad = needs_grad or argument.requires_grad
-        if needs_grad and backward is not None and torch.is_grad_enabled():
+        if needs_grad and torch.is_grad_enabled():
             return recorded.apply(*arguments)
         return kernel(*arguments)
 
