@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,11 @@ def randn(*shape, seed=0):
 
 def channels_last(a):
     return np.moveaxis(np.ascontiguousarray(np.moveaxis(a, 1, -1)), -1, 1)
+
+
+def winograd(outputs):
+    """Constraints that keep a 3x3 layer to tiles of this side, whatever the planner would choose."""
+    return {"algorithms": [{"family": "toom_cook", "outputs": outputs, "taps": 3}] * 2}
 
 
 def assert_close(got, expected, tolerance=1e-5):
@@ -100,11 +106,22 @@ class Path:
         return layer.input_grad(dy, w), layer.weight_grad(self.arrange(x), dy)
 
 
-def run_python(source, **environment):
+def with_own_mounts(script):
+    """The start of a command line whose program sees the mounts that a shell script makes. No other process does."""
+    start = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script + '\nexec "$@"', "-"]
+    if not shutil.which("unshare") or subprocess.run([*start, "true"], capture_output=True).returncode:
+        import pytest
+
+        pytest.skip("needs a mount namespace")
+    return start
+
+
+def run_python(source, launcher=(), **environment):
     """Runs a script in a new interpreter that has this module's names, and returns what it printed."""
     env = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_THREADS"} | environment
     env["PYTHONPATH"] = os.pathsep.join([os.path.dirname(__file__), *sys.path])
     script = "from support import *\n" + textwrap.dedent(source)
-    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=600)
+    command = [*launcher, sys.executable, "-c", script]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, f"status {done.returncode}\n{done.stderr}"
     return done.stdout.strip()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tilewright as tw
 from numpy.lib.stride_tricks import as_strided
-from support import assert_accurate, assert_close, channels_last, ones, randn, reference, row
+from support import ISAS, assert_accurate, assert_close, channels_last, ones, randn, reference, row
 
 
 def spaced(a):
@@ -254,6 +254,24 @@ def test_nothing_is_touched_beyond_a_buffer(path, at_end, x_shape, w_shape, sett
     expected_dx, expected_dw = reference(x, w, dy, **settings)
     assert_accurate(layer.input_grad(dy, w, dx), expected_dx)
     assert_accurate(layer.weight_grad(x, dy, dw), expected_dw)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("at_end", [True, False])
+@pytest.mark.parametrize("side", [1, 3])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+def test_products_and_reductions_touch_nothing_beyond_a_buffer(dtype, side, at_end, isa):
+    def filled(shape, dtype):
+        return guarded(np.ones(shape, dtype), at_end)
+
+    a, b, out = (filled((side, side), dtype) for _ in range(3))
+    for product in (tw.matmul, tw.linear, tw.linear_input_grad, tw.linear_weight_grad):
+        assert_close(product(a, b, out=out, isa=isa), side)
+    results = {"add": side, "square_add": side, "log_add": 1 + np.log(side), "mul": 1, "max": 1, "min": 1}
+    for (op, expected), axis in itertools.product((results | {"and": 1, "or": 1}).items(), (0, 1)):
+        kind = dtype if op in results else bool
+        assert_close(tw.reduce(filled((side, side), kind), op, axis, out=filled(side, kind), isa=isa), expected, 1e-3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a sparse mapping")

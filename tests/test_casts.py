@@ -29,6 +29,24 @@ def test_every_narrow_value_matches_ml_dtypes(source, isa):
         assert_same_bits(tw.cast(a, to, isa=isa), a.astype(np.float32).astype(to))
 
 
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("repeats", [1, 67])
+@pytest.mark.parametrize(
+    ("values", "to", "expected"),
+    [
+        (np.float64([63343.99805, 1 + 2**-11 + 2**-52]), np.float16, [63328, 1.0009765625]),
+        (np.uint64([0x7FF0000000000001]).view(np.float64), np.float16, [np.nan]),
+        (np.uint32([0x7F800001]).view(np.float32), ml_dtypes.bfloat16, [np.nan]),
+        (np.float32([np.nan, np.inf, 3e9, -3e9]), np.int32, [0, 2**31 - 1, 2**31 - 1, -(2**31)]),
+        (np.float32([-2, -1.5, -0.5, 0.5, 1.5]), np.uint8, [0, 0, 0, 0, 1]),
+        (np.float32([0.5, 2.5, 0, -1, -0.0, np.nan]), np.bool_, [1, 1, 0, 1, 0, 1]),
+    ],
+)
+def test_awkward_values_have_one_result_in_whole_vectors_and_in_tails(values, to, expected, repeats, isa):
+    got = tw.cast(np.tile(values, repeats), to, isa=isa)
+    np.testing.assert_array_equal(got.astype(np.float64), expected * repeats)
+
+
 @pytest.mark.parametrize("dtype", FP8)
 def test_a_scale_is_undone_by_casting_back(dtype):
     a = randn(1000) * 1e-3

@@ -89,9 +89,10 @@ def test_grouped_kernel_wider_than_its_input():
         tw.conv(ones(1, 6, 2, 2), ones(4, 3, 3, 3), groups=2)
 
 
-def test_transposed_layer_with_no_outputs():
+@pytest.mark.parametrize("target", ["host", "ipu2"])
+def test_transposed_layer_with_no_outputs(target):
     with raises(ValueError, "padding", "leaves none"):
-        tw.conv_transpose(ones(1, 1, 2, 2), ones(1, 1, 2, 2), stride=2, padding=2)
+        tw.conv_transpose(ones(1, 1, 2, 2), ones(1, 1, 2, 2), stride=2, padding=2, target=target)
 
 
 def test_a_layer_names_both_shapes():

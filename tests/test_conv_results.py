@@ -1,11 +1,12 @@
 """Results on layers of the kinds that convolution libraries have got wrong, worked from the definition."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
 import tilewright as tw
-from support import assert_accurate, assert_close, ones, randn, reference, row
+from support import assert_accurate, assert_close, ones, randn, reference, row, winograd
 
 LAYERS = [
     ((2, 5), (3, 5), {}),
@@ -117,6 +118,14 @@ def test_last_tiles_at_every_size(path):
         assert_accurate(path.conv(x, w), reference(x, w))
 
 
+@pytest.mark.parametrize("outputs", [2, 4])
+def test_last_winograd_tiles_at_every_size(path, outputs):
+    w, constraints = randn(8, 8, 3, 3), winograd(outputs)
+    for size in itertools.product(range(4, 25), repeat=2):
+        x = randn(1, 8, *size)
+        assert_accurate(path.conv(x, w, plan_constraints=constraints), reference(x, w))
+
+
 def test_fast_algorithms_keep_the_error_bound_from_one_tile_up(best_path):
     rng = np.random.default_rng(0)
     w = rng.uniform(-1, 1, (64, 64, 3, 3)).astype(np.float32)
@@ -182,7 +191,11 @@ def test_inverse_stft(best_path):
     frames, expected = x[0].T.astype(np.float64) @ w[:, 0], np.zeros((1, 1, 58112))
     for index, frame in enumerate(frames):
         expected[0, 0, 256 * index :][:1024] += frame
-    assert_accurate(best_path.conv_transpose(x, w, stride=256), expected)
+    tw.clear_cache()
+    start = time.process_time()
+    y = best_path.conv_transpose(x, w, stride=256, threads=1)
+    assert time.process_time() - start < 1, "the zeros between the frames were multiplied, or planning was slow"
+    assert_accurate(y, expected)
 
 
 def test_more_products_than_32_bits_count():

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tilewright as tw
-from support import ISAS, assert_accurate, assert_close, channels_last, ones, randn, reference
+from support import ISAS, assert_accurate, assert_close, channels_last, ones, randn, reference, winograd
 
 BF16, F143 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fnuz
 FP8 = [F143, ml_dtypes.float8_e5m2fnuz, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
@@ -121,7 +121,9 @@ def test_float16_storage_keeps_its_accuracy_under_every_method():
     packed = tw.pack(w)
     for size in range(3, 31):
         x = np.random.default_rng(size).uniform(-1, 1, (1, 64, size, size)).astype(np.float16)
-        assert_rounded_once(tw.conv(channels_last(x), packed), reference(x, w))
+        exact = reference(x, w)
+        for constraints in [{}, winograd(2), winograd(4)] if size > 3 else [{}]:
+            assert_rounded_once(tw.conv(channels_last(x), packed, plan_constraints=constraints), exact)
 
 
 def test_a_wide_float64_blur_keeps_to_a_small_scratch():

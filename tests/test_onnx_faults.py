@@ -34,6 +34,7 @@ def test_every_unsupported_node_is_listed(tmp_path):
         ("y = Conv<group=0>(x, x)", "group is 0"),
         ("y = Conv<strides=[0]>(x, x)", "strides is"),
         ('y = Conv<auto_pad="SAME">(x, x)', "must be one of NOTSET"),
+        ("y = ConvTranspose<strides=[2], pads=[2, 2]>(x, x)", "leaves none"),
         ("y = Softmax<axis=3>(x)", "axis 3"),
         ("y = Gather(x, huge)", "outside an axis of 1"),
     ],

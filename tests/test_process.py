@@ -2,12 +2,13 @@
 
 import os
 import sys
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tilewright as tw
-from support import assert_accurate, ones, randn, reference, run_python
+from support import assert_accurate, ones, randn, reference, run_python, with_own_mounts
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's view of a process")
 
@@ -74,6 +75,42 @@ def test_the_default_thread_count_follows_affinity():
     command = [sys.executable, "-c", script]
     pin = f"subprocess.run({command}, preexec_fn=lambda: os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]))"
     assert run_python(pin) == "1"
+
+
+@linux_only
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("cores", [0.5, 1, 2])
+def test_the_default_thread_count_follows_a_containers_quota(tmp_path, version, cores):
+    # Plain files stand in for the kernel's, so no real control group is made or changed.
+    quota, period = int(cores * 100_000), 100_000
+    files = {
+        1: {"member": "1:cpu:/", "cpu/cpu.cfs_quota_us": quota, "cpu/cpu.cfs_period_us": period},
+        2: {"member": "0::/", "cgroup.controllers": "cpu", "cpu.max": f"{quota} {period}"},
+    }
+    (tmp_path / "cpu").mkdir()
+    for name, text in files[version].items():
+        (tmp_path / name).write_text(f"{text}\n")
+    container = with_own_mounts(f"cd '{tmp_path}'; mount --bind . /sys/fs/cgroup; mount --bind member /proc/$$/cgroup")
+    threads = int(run_python("print(tw.describe_target()['threads'])", container))
+    assert threads == min(max(cores, 1), len(os.sched_getaffinity(0)))
+
+
+@linux_only
+def test_more_threads_than_cores_waste_little():
+    script = """
+        import time
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        x, packed = ones(4, 64, 56, 56), tw.pack(ones(64, 64, 3, 3))
+
+        def cost(threads):
+            start = time.process_time()
+            for _ in range(10):
+                tw.conv(x, packed, threads=threads)
+            return time.process_time() - start
+
+        print(min(cost(8) for _ in range(5)) / min(cost(2) for _ in range(5)))
+    """
+    assert float(run_python(script, OPENBLAS_NUM_THREADS="1")) < 4
 
 
 def test_many_callers_share_one_layer_and_its_packed_weights():
@@ -153,11 +190,34 @@ def test_threads_sleep_when_there_is_no_work():
     assert run_python(script, TILEWRIGHT_THREADS="4") == "True"
 
 
+@linux_only
+def test_a_call_each_millisecond_keeps_no_core_busy():
+    script = """
+        import time
+        x, w = ones(1, 4, 96, 96), ones(4, 4, 3, 3)
+        layer = tw.Conv(tw.ConvParams.from_shapes(x.shape, w.shape), plan_constraints={"workers": 2})
+        layer.forward(x, w)
+        start, others = time.perf_counter(), time.process_time() - time.thread_time()
+        for _ in range(300):
+            layer.forward(x, w)
+            time.sleep(0.001)
+        assert len(os.listdir("/proc/self/task")) > 1
+        print((time.process_time() - time.thread_time() - others) / (time.perf_counter() - start))
+    """
+    assert float(run_python(script, TILEWRIGHT_THREADS="2", OPENBLAS_NUM_THREADS="1")) < 0.4
+
+
 def test_in_turn_with_torch():
     torch = pytest.importorskip("torch")
     x, w = torch.from_numpy(randn(1, 64, 56, 56)), torch.from_numpy(randn(64, 64, 3, 3))
     for _ in range(10):
         assert_accurate(tw.conv(x, w).numpy(), torch.conv2d(x, w).numpy())
+
+    def seconds(*convolutions):
+        # The least of many, which a busy machine disturbs little.
+        return min(timeit.repeat(lambda: [conv(x, w) for conv in convolutions], number=1, repeat=100))
+
+    assert seconds(tw.conv, torch.conv2d) < 5 * (seconds(tw.conv) + seconds(torch.conv2d))
 
 
 @linux_only

@@ -32,6 +32,26 @@ def test_every_set_of_axes_on_any_strides(op, isa):
             assert_close(got, expected)
 
 
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_any_number_of_nans_on_either_side_wins(op, dtype, isa):
+    for length in (2, 4, 70):
+        # Row `n` starts with `n + 1` NaNs.
+        a = np.where(np.tri(length), np.nan, 42).astype(dtype)
+        for rows in (a, a[:, ::-1].copy(), np.asfortranarray(a), np.asfortranarray(a[:, ::-1])):
+            assert np.isnan(tw.reduce(rows, op, 1, isa=isa).astype(float)).all()
+        for infinity in (np.inf, -np.inf):
+            assert tw.reduce(np.full(length, infinity, dtype), op, isa=isa).astype(float) == infinity
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("value", [1e30, 1e-30])
+def test_squares_beyond_float32_fit_a_wider_result(value, isa):
+    squares = tw.reduce(np.float32([value, value]), "square_add", dtype="float64", isa=isa)
+    assert_close(np.sqrt(squares), 2**0.5 * value, 1e-7)
+
+
 def test_scale_update_and_output_type():
     a = randn(50, 7).astype(np.float16)
     exact = a.astype(np.float64)
