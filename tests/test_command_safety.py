@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tilewright as tw
-from support import assert_accurate, ones, randn
+from support import assert_accurate, ones, randn, with_own_mounts
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
 
@@ -69,6 +69,30 @@ def test_a_full_disk_leaves_nothing(command):
         assert "No space left" in run(command, ["targets"], stdout=full).stderr
 
 
+@linux_only
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "cast x.npy --to float64 -o full/y.npy",
+        "cast x.npy --to e4m3 -o full/new.safetensors",
+        "reduce x.npy --op max -o full/y.npy",
+        "matmul x.npy x.npy -o full/y.npy",
+        "plan --input 1,4,8 --weights 4,4,3 --report full/page.html",
+        "plan --input 1,4,8 --weights 4,4,3 --trace full/trace.json",
+        "plan --input 1,4,8 --weights 4,4,3 --target ipu2 --option plan_constraints_output_filename=full/plan",
+        "run --input 1,4,8 --weights 4,4,3 --seconds 0 --tune --tuning full/tuning.json",
+    ],
+)
+def test_every_kind_of_file_meets_a_full_disk(command, arguments):
+    os.mkdir("full")
+    launcher, *start = with_own_mounts("mount -t tmpfs -o size=1 none full; cp y.npy full")
+    done = run(
+        launcher, [*start, "sh", "-c", '"$@"; echo $?; ls -A full; cat full/*', "-", command, *arguments.split()]
+    )
+    assert "No space left" in done.stderr
+    assert done.stdout.splitlines() == ["1", "y.npy", "the old result"]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -76,6 +100,8 @@ def test_a_full_disk_leaves_nothing(command):
         "targets",
         "targets --json",
         "conv x.npy w.npy -o y.npy",
+        "cast x.npy --to float16 -o y.npy",
+        "reduce x.npy --op max --axes 1",
         "plan --input 1,4,8 --weights 4,4,3",
         "plan --input 1,4,8 --weights 4,4,3 --target ipu2",
         "run --input 1,4,8 --weights 4,4,3 --seconds 0",

@@ -64,6 +64,33 @@ def test_pictures(run, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.full((1, 4, 4, 3), [200, 100, 50]), atol=2)
 
 
+@pytest.mark.parametrize(
+    ("name", "mode", "orientation"),
+    [
+        *(("été.png", mode, 1) for mode in ("1", "L", "LA", "P", "RGBA")),
+        *(("été.JPEG", mode, 1) for mode in ("L", "CMYK")),
+        *(("été.jpg", "RGB", orientation) for orientation in range(2, 9)),
+    ],
+)
+def test_pictures_as_people_save_them(run, tmp_path, name, mode, orientation):
+    image, operations = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageOps")
+    down, across = np.mgrid[:24, :32].astype(np.uint8)
+    (exif := image.Exif())[0x0112] = orientation
+    image.fromarray(np.dstack([8 * across, 10 * down, across + down])).convert(mode).save(tmp_path / name, exif=exif)
+    save(parse("(uint8[1,h,w,3] x) => (uint8[1,h,w,3] y) { y = Identity(x) }"), tmp_path)
+    run(f"run model.onnx --input {name} -o y.npy")
+    with image.open(tmp_path / name) as saved:
+        expected = np.asarray(operations.exif_transpose(saved).convert("RGB"), int)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy")[0], expected, atol=4)
+
+
+@pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", ">f8"])
+def test_an_input_in_fortran_order_and_any_float_format(run, classifier, tmp_path, kind):
+    np.save(tmp_path / "x.npy", randn(1, 3, 8, 32).astype(kind, "F"))
+    run("run model.onnx --input x.npy -o y.npy")
+    assert_same([np.load(tmp_path / "y.npy")], witness(classifier, randn(1, 3, 8, 32)))
+
+
 @pytest.mark.usefixtures("classifier")
 @pytest.mark.parametrize(
     ("arguments", "cause"),
@@ -122,6 +149,27 @@ def test_the_trace(run, tmp_path):
     assert [event["name"] for event in measured] == [HOSTILE, "p", "y"]
     assert measured[2]["ts"] == pytest.approx(measured[0]["dur"] + measured[1]["dur"])
     assert len(slices) > len(measured) + 2
+
+
+@pytest.mark.usefixtures("classifier")
+@pytest.mark.parametrize(
+    "arguments",
+    ["run model.onnx --input x.npy", "plan model.onnx --dim n=1 --target ipu2", "run --only layer1 --seconds 0"],
+)
+def test_a_trace_keeps_the_rules_of_its_format(run, tmp_path, arguments):
+    run(f"{arguments} --trace trace.json")
+    open_until = {}
+    for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]:
+        ends = open_until.setdefault((event["pid"], event["tid"]), [])
+        if event["ph"] == "M":
+            assert event["name"] in ("process_name", "thread_name") and event["args"]["name"]
+            continue
+        start, length = round(1000 * event["ts"]), round(1000 * event["dur"])
+        assert event["ph"] == "X" and event["name"] and min(start, length) >= 0
+        ends[:] = [end for end in ends if end > start]
+        assert all(start + length <= end for end in ends), "slices on one track must nest"
+        ends.append(start + length)
+    assert any(open_until.values())
 
 
 @pytest.mark.usefixtures("classifier")
