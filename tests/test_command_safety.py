@@ -157,3 +157,20 @@ def test_past_the_limits_the_refusal_is_quick_and_small(command, target, layer, 
     assert done.returncode == 1, done.stderr
     assert any(word in done.stderr for word in cause.split("|")), done.stderr
     assert len(done.stderr) < 1000
+
+
+@linux_only
+@pytest.mark.xfail(strict=True, reason="the planner lists every phase")
+@pytest.mark.parametrize("stride", [2**24, 2**39])
+def test_a_huge_transposed_stride_is_planned_or_refused_quickly(command, stride):
+    arguments = f"plan --input 1,1,2 --weights 1,1,3 --transposed --stride {stride}"
+    done = run(command, arguments.split(), "ulimit -c 0 -v 2000000 -t 2")
+    assert done.returncode in (0, 1), done.stderr
+
+
+@pytest.mark.xfail(strict=True, reason="the input is replaced")
+@pytest.mark.parametrize("flag", ["--trace", "--report"])
+def test_a_report_never_replaces_its_own_input(command, flag):
+    Path("jobs.json").write_text(job := json.dumps({"layer": layer([4])}))
+    assert run(command, ["plan", "jobs.json", flag, "jobs.json"]).returncode == 1
+    assert Path("jobs.json").read_text() == job

@@ -84,6 +84,18 @@ def test_pictures_as_people_save_them(run, tmp_path, name, mode, orientation):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy")[0], expected, atol=4)
 
 
+@pytest.mark.usefixtures("classifier")
+@pytest.mark.parametrize(
+    "name",
+    ["cut.png", pytest.param("cut.jpg", marks=pytest.mark.xfail(strict=True, reason="the rest is read as grey"))],
+)
+def test_half_a_picture_is_refused(run, tmp_path, name):
+    pixels, path = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8), tmp_path / name
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(path)
+    os.truncate(path, path.stat().st_size // 2)
+    assert name in run(f"run model.onnx --input {name}", fails=True)
+
+
 @pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", ">f8"])
 def test_an_input_in_fortran_order_and_any_float_format(run, classifier, tmp_path, kind):
     np.save(tmp_path / "x.npy", randn(1, 3, 8, 32).astype(kind, "F"))

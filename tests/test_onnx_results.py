@@ -1,5 +1,6 @@
 """Models give what ONNX Runtime and the specification give, and are compiled to the steps that they should be."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import tilewright as tw
 from onnx_support import RandomGraph, assert_same, parse, save, witness
-from support import ISAS, channels_last, ones, randn, row
+from support import ISAS, channels_last, ones, randn, row, run_python
 
 
 @pytest.fixture
@@ -191,6 +192,34 @@ def test_shapes_change_between_calls_and_threads(load):
     with ThreadPoolExecutor(4) as pool:
         for inputs, outputs in zip(calls, pool.map(lambda pair: model(pair[0], z=pair[1]), calls), strict=True):
             assert_same(outputs, witness(source, *inputs))
+
+
+@pytest.mark.xfail(reason="the child inherits the model's locks")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forking_while_other_threads_call_a_model(tmp_path):
+    body = " ".join(f"v{at + 1} = Conv<pads=[1,1]>(v{at}, w)" for at in range(30))
+    path = save(parse(f"(float[1,8,n] v0) => (float[] v30) {{ {body} }}", w=ones(8, 8, 3) / 24), tmp_path)
+    script = f"""
+        import signal, threading, time
+        model, stop, children = tw.load_onnx({str(path)!r}), [], []
+
+        def churn(step):
+            while not stop:
+                step += 1
+                model(ones(1, 8, 5 + step % 40))
+
+        for start in (0, 7):
+            threading.Thread(target=churn, args=[start]).start()
+        for _ in range(100):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(model(ones(1, 8, 6))[0].shape != (1, 8, 6))
+            children.append(child)
+            time.sleep(0.003)
+        stop.append(True)
+        print({{os.waitpid(child, 0)[1] for child in children}})
+    """
+    assert run_python(script) == "{0}"
 
 
 def test_an_input_that_decides_a_shape(load):

@@ -157,6 +157,17 @@ def test_tuned_plans_reach_layers_that_already_ran(tmp_path):
     np.testing.assert_array_equal(layer.forward(x, w), before)
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", pytest.param("utf-16", marks=pytest.mark.xfail(strict=True, reason="read as UTF-8"))]
+)
+def test_a_tuning_file_as_windows_saves_it(tmp_path, encoding):
+    path = tmp_path / "mes réglages.json"
+    job, contents, constraints = tuning_for_a_runner_up(path)
+    path.write_text(json.dumps(contents, indent=2) + "\n\n", encoding, newline="\r\n")
+    assert tw.load_tuning(path) == 1
+    assert tw.plan(job).constraints == constraints
+
+
 def test_another_machines_tuning_is_ignored_and_kept(tmp_path):
     path = tmp_path / "tuning.json"
     job, contents, constraints = tuning_for_a_runner_up(path)
