@@ -79,6 +79,10 @@ impl Constants {
     /// Keeps NaN.
     #[inline(always)]
     fn clamp<V: Vector>(&self, values: V) -> V {
+        // Most casts do not saturate, and the test costs less than the two instructions.
+        if self.limit.to_bits() == EXPONENT {
+            return values;
+        }
         values.filled(self.limit).min(values.filled(-self.limit).max(values))
     }
 }
