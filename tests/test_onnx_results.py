@@ -194,7 +194,6 @@ def test_shapes_change_between_calls_and_threads(load):
             assert_same(outputs, witness(source, *inputs))
 
 
-@pytest.mark.xfail(reason="the child inherits the model's locks")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forking_while_other_threads_call_a_model(tmp_path):
     body = " ".join(f"v{at + 1} = Conv<pads=[1,1]>(v{at}, w)" for at in range(30))
