@@ -168,7 +168,6 @@ def test_a_huge_transposed_stride_is_planned_or_refused_quickly(command, stride)
     assert done.returncode in (0, 1), done.stderr
 
 
-@pytest.mark.xfail(strict=True, reason="the input is replaced")
 @pytest.mark.parametrize("flag", ["--trace", "--report"])
 def test_a_report_never_replaces_its_own_input(command, flag):
     Path("jobs.json").write_text(job := json.dumps({"layer": layer([4])}))

@@ -121,6 +121,32 @@ def test_refusals(run, arguments, cause):
     assert cause in run(arguments, fails=True)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("plan model.onnx --report ./model.onnx", "would replace model.onnx"),
+        ("plan model.onnx --report weights.bin", "weights.bin, which"),
+        ("plan model.onnx --report new --trace here/new", "would replace new"),
+        ("run --tune --trace tilewright-tuning.json", "would replace tilewright-tuning.json"),
+        ("run model.onnx --input x=x.npy --trace x.npy", "would replace x.npy"),
+        ("run model.onnx --input x.npy -o y.npy --trace y.npy", "would replace y.npy"),
+        ("run model.onnx --input x.npy -o y.npy -o here/y.npy", "twice"),
+        ("run model.onnx --input x.npy -o o.safetensors:y -o o.safetensors:z", "twice"),
+    ],
+)
+def test_one_file_for_two_purposes_is_refused(run, tmp_path, arguments, cause):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+
+    model = parse("(float[4] x) => (float[4] y, float[4] z) { y = Add(x, w) z = Neg(x) }", w=randn(4))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    np.save(tmp_path / "x.npy", randn(4))
+    (tmp_path / "here").symlink_to(".")
+    before = contents()
+    assert cause in run(arguments, fails=True)
+    assert contents() == before
+
+
 @pytest.mark.usefixtures("classifier")
 def test_a_plan_for_the_ipu(run):
     plan = run("plan model.onnx --dim n=1 --target ipu2 --json")

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use tilewright::model::{Dimension, Graph, Survey, SurveySettings};
-use tilewright::{ConvParams, Dims, Geometry, Job, MemoryOrder, Pass, Plan};
+use tilewright::{ConvParams, Dims, Geometry, Job, MemoryOrder, Pass, Plan, ipu};
 
 use crate::arguments::{GeometryArgs, PlannerArgs, list};
 use crate::resnet::resnet50;
@@ -94,6 +94,12 @@ impl JobArgs {
         Ok(model)
     }
 
+    /// The file of the model or the jobs, and the machine's.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let source = self.jobs.as_deref().map(|path| if path == "-" { Path::new("/dev/stdin") } else { path });
+        source.into_iter().chain(self.planner.target.as_deref().and_then(machine_file))
+    }
+
     pub fn has_planning_flags(&self) -> bool {
         self.batch.is_some() || self.input_type.is_some() || self.training
     }
@@ -108,9 +114,9 @@ impl JobArgs {
     }
 
     /// Plans a model without its data.
-    pub fn survey(&self, path: &Path) -> Result<Survey> {
+    pub fn survey(&self, graph: &Graph) -> Result<Survey> {
         ensure!(self.input.is_empty(), "a model is planned without --input; give open dimensions with --dim NAME=N");
-        let (graph, mut dimensions) = (Graph::read_onnx(path)?, self.dimensions.clone());
+        let mut dimensions = self.dimensions.clone();
         if let Some(batch) = self.batch {
             let first = graph.inputs().first().and_then(|input| input.shape.as_ref()?.first());
             let Some(Dimension::Named(name)) = first else {
@@ -123,7 +129,7 @@ impl JobArgs {
         }
         let (target, options, training) = (self.planner.target.clone(), self.planner.options(), self.training);
         let dtype = self.input_type.as_deref().map(str::parse).transpose()?;
-        Ok(Survey::of_graph(&graph, &SurveySettings { target, options, dimensions, dtype, training })?)
+        Ok(Survey::of_graph(graph, &SurveySettings { target, options, dimensions, dtype, training })?)
     }
 
     pub fn jobs(&self) -> Result<Vec<Job>> {
@@ -165,6 +171,11 @@ impl JobArgs {
         }
         job.options.extend(self.planner.options());
     }
+}
+
+/// The file that a target's name stands for, unless the machine is built in.
+pub fn machine_file(target: &str) -> Option<&Path> {
+    ipu::Machine::is_file_name(target).then_some(Path::new(target))
 }
 
 pub fn name(job: &Job) -> String {

@@ -8,7 +8,9 @@ use clap::Args;
 use serde_json::{Value, json};
 use tilewright::model::Input;
 use tilewright::{Cast, Model, Scalar, Tensor, Unit};
-use tilewright_files::{Preprocessing, TensorPath, is_image, read_image, read_labels, read_tensor, write_tensor};
+use tilewright_files::{
+    Preprocessing, TensorPath, is_image, read_image, read_labels, read_tensor, same_destination, write_tensor,
+};
 use tilewright_report::Align::{Left, Right};
 use tilewright_report::{Summary, printable, table};
 
@@ -60,16 +62,22 @@ impl ModelArgs {
             "--batch, --input-type and --training go with `tilewright plan` for a model"
         );
         let targets: Vec<TensorPath> = self.outputs.iter().map(|path| path.as_os_str().to_owned().into()).collect();
-        targets.iter().try_for_each(TensorPath::check)?;
+        for (number, target) in targets.iter().enumerate() {
+            target.check()?;
+            let is_taken = targets[..number].iter().any(|earlier| same_destination(&earlier.file, &target.file));
+            ensure!(!is_taken, "--output names {} twice; each output needs a file of its own", target.file.display());
+        }
+        reports.spare(targets.iter().map(|target| &target.file).chain(&self.labels))?;
         let labels = self.labels.as_deref().map(read_labels).transpose()?;
         let model = Model::load_onnx(path, &jobs.planner.target()?)?;
+        reports.spare(model.graph().external_files())?;
         let names: Vec<_> = model.graph().output_names().collect();
         ensure!(
             targets.len() <= names.len(),
             "{} --output files were given, but the outputs are {names:?}",
             targets.len()
         );
-        let inputs = self.read_inputs(model.graph().inputs(), jobs)?;
+        let inputs = self.read_inputs(model.graph().inputs(), jobs, reports)?;
         let inputs: Vec<_> = inputs.iter().map(Tensor::view).collect();
 
         let start = Instant::now();
@@ -100,7 +108,7 @@ impl ModelArgs {
         output.print(&data, text)
     }
 
-    fn read_inputs(&self, declared: &[Input], jobs: &JobArgs) -> Result<Vec<Tensor>> {
+    fn read_inputs(&self, declared: &[Input], jobs: &JobArgs, reports: &ReportArgs) -> Result<Vec<Tensor>> {
         let default = Preprocessing::default();
         let settings = Preprocessing {
             crop: self.crop.unwrap_or(default.crop),
@@ -124,10 +132,12 @@ impl ModelArgs {
             let file = Path::new(
                 file.with_context(|| format!("input {input} needs a picture or a .npy file: give --input FILE"))?,
             );
+            let tensor = TensorPath::from(file.as_os_str().to_owned());
+            reports.spare([&tensor.file])?;
             if is_image(file) {
                 return Ok(read_image(file, input, &jobs.dimensions, &settings)?);
             }
-            let stored = read_tensor(&file.as_os_str().to_owned().into())?;
+            let stored = read_tensor(&tensor)?;
             // NumPy saves float64 unless told otherwise.
             let dtype = if stored.view().dtype().is_float() && input.dtype.is_float() {
                 input.dtype

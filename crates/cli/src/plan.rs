@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
-use tilewright::model::Survey;
+use tilewright::model::{Graph, Survey};
 use tilewright_report::{Summary, printable};
 
 use crate::arguments::use_tuning;
-use crate::jobs::{JobArgs, name, plan_all};
+use crate::jobs::{JobArgs, machine_file, name, plan_all};
 use crate::output::Output;
 use crate::reports::ReportArgs;
 use crate::tiles::TileArgs;
@@ -35,9 +35,12 @@ pub struct Plan {
 
 impl Plan {
     pub fn execute(self, output: Output) -> Result<()> {
+        self.reports.spare(self.jobs.files().chain(self.tuning.as_deref()))?;
         use_tuning(self.tuning.as_deref())?;
         if let Some(path) = self.jobs.model()? {
-            let survey = self.jobs.survey(path)?;
+            let graph = Graph::read_onnx(path)?;
+            self.reports.spare(graph.external_files())?;
+            let survey = self.jobs.survey(&graph)?;
             self.reports.write(&self.jobs.title(), || Ok(survey.clone()))?;
             if self.tiles.is_asked() {
                 return self.tiles.execute(&survey.jobs(), output);
@@ -48,6 +51,7 @@ impl Plan {
             return output.print(&summary, format_args!("{summary}{hint}"));
         }
         let jobs = self.jobs.jobs()?;
+        self.reports.spare(jobs.iter().filter_map(|job| machine_file(&job.target)))?;
         self.reports.write(&self.jobs.title(), || {
             Survey::of_jobs(&jobs, &jobs.iter().map(|job| job.plan()).collect::<Result<Vec<_>, _>>()?)
         })?;

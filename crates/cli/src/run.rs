@@ -14,7 +14,7 @@ use tilewright_files::write_atomically;
 use tilewright_report::{Measurement, RunReport, printable};
 
 use crate::arguments::use_tuning;
-use crate::jobs::{JobArgs, name, plan_all};
+use crate::jobs::{JobArgs, machine_file, name, plan_all};
 use crate::model::ModelArgs;
 use crate::output::{Output, note, progress};
 use crate::reports::ReportArgs;
@@ -56,9 +56,11 @@ fn seconds(text: &str) -> Result<Duration> {
 
 impl Run {
     pub fn execute(self, output: Output) -> Result<()> {
+        let tuning = self.tuning.as_deref().or(self.tune.then_some(Path::new(TUNING_FILE)));
+        self.reports.spare(self.jobs.files().chain(tuning))?;
         if let Some(path) = self.jobs.model()? {
             ensure!(!self.tune, "--tune goes with jobs, not with a model");
-            use_tuning(self.tuning.as_deref())?;
+            use_tuning(tuning)?;
             return self.model.execute(path, &self.jobs, &self.reports, output);
         }
         ensure!(
@@ -66,7 +68,7 @@ impl Run {
             "--output, --profile and a picture's settings go with a .onnx file"
         );
         let jobs = self.jobs.jobs()?;
-        let tuning = self.tuning.as_deref().or(self.tune.then_some(Path::new(TUNING_FILE)));
+        self.reports.spare(jobs.iter().filter_map(|job| machine_file(&job.target)))?;
         if let Some(path) = tuning.filter(|_| self.tune) {
             plan_all(&jobs)?;
             self.tune(&jobs, path)?;

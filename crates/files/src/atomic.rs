@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{FileError, Result};
 
@@ -11,7 +11,7 @@ use crate::{FileError, Result};
 /// A file that is replaced keeps its permissions, and a symbolic link keeps pointing at it.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     FileError::blame(path, || {
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let path = destination(path)?;
         let old = fs::metadata(&path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it exists and is not a regular file"));
@@ -36,6 +36,21 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -
         fill(draft.as_file())?;
         draft.persist(&path)?;
         Ok(())
+    })
+}
+
+/// Whether writing to one path would replace what the other holds, or will hold.
+pub fn same_destination(first: &Path, second: &Path) -> bool {
+    destination(first).is_ok_and(|first| destination(second).is_ok_and(|second| first == second))
+}
+
+/// The path with its links resolved, whether or not the file exists yet.
+fn destination(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|error| {
+        let whole = std::path::absolute(path)?;
+        let name = whole.file_name().filter(|_| !whole.to_string_lossy().ends_with(std::path::is_separator));
+        let (folder, name) = whole.parent().zip(name).ok_or(error)?;
+        Ok(fs::canonicalize(folder)?.join(name))
     })
 }
 

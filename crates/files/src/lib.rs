@@ -15,7 +15,7 @@ mod tensors;
 
 #[cfg(feature = "images")]
 pub use self::image::{Preprocessing, is_image, read_image, read_labels};
-pub use atomic::write_atomically;
+pub use atomic::{same_destination, write_atomically};
 pub use convert::{Conversion, Converted};
 pub use error::{FileError, Result};
 pub use jobs::{parse_jobs, read_jobs};

@@ -38,9 +38,12 @@ pub(crate) enum FileKind {
 }
 
 impl TensorPath {
-    /// Checks that the file's name tells its format.
+    /// Checks that a tensor may be written here: the name tells the format, and no other tensors would be lost.
     pub fn check(&self) -> Result<()> {
-        FileError::blame(&self.file, || FileKind::of(&self.file).map(drop))
+        FileError::blame(&self.file, || match FileKind::of(&self.file)? {
+            FileKind::Npy => Ok(()),
+            FileKind::Safetensors => safetensors::check_replaceable(self),
+        })
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Constant {
     shape: Dims<usize>,
     /// Equal only for constants with the same contents.
     identity: u64,
-    external: Option<ExternalData>,
+    pub(crate) external: Option<ExternalData>,
     tensor: OnceLock<Arc<Tensor>>,
 }
 

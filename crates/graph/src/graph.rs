@@ -1,6 +1,7 @@
 //! A model as its author wrote it, and the builder for one.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use tilewright_core::conv::{Geometry, Padding};
@@ -99,6 +100,14 @@ impl Graph {
     /// The name and the operator of the node with this number.
     pub fn node(&self, index: usize) -> Option<(&str, &'static str)> {
         self.nodes.get(index).map(|node| (node.name.as_str(), node.operator.name))
+    }
+
+    /// The file of each constant that is external data.
+    pub fn external_files(&self) -> impl Iterator<Item = &Path> {
+        self.sources.iter().filter_map(|source| match source {
+            Source::Constant(constant) => Some(constant.external.as_ref()?.file.as_path()),
+            _ => None,
+        })
     }
 
     /// Reads all external data, so that the graph needs its files no longer.

@@ -54,7 +54,7 @@ pub fn constant(tensor: &proto::Tensor, model: Option<&Path>) -> Result<Arc<Cons
 pub struct ExternalData {
     tensor: String,
     model: PathBuf,
-    file: PathBuf,
+    pub file: PathBuf,
     offset: u64,
     bytes: u64,
 }
