@@ -85,15 +85,33 @@ def test_pictures_as_people_save_them(run, tmp_path, name, mode, orientation):
 
 
 @pytest.mark.usefixtures("classifier")
-@pytest.mark.parametrize(
-    "name",
-    ["cut.png", pytest.param("cut.jpg", marks=pytest.mark.xfail(strict=True, reason="the rest is read as grey"))],
-)
-def test_half_a_picture_is_refused(run, tmp_path, name):
+@pytest.mark.parametrize(("name", "progressive"), [("cut.png", False), ("cut.jpg", False), ("cut.jpg", True)])
+def test_half_a_picture_is_refused(run, tmp_path, name, progressive):
     pixels, path = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8), tmp_path / name
-    pytest.importorskip("PIL.Image").fromarray(pixels).save(path)
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(path, progressive=progressive)
     os.truncate(path, path.stat().st_size // 2)
     assert name in run(f"run model.onnx --input {name}", fails=True)
+
+
+@pytest.mark.usefixtures("classifier")
+def test_a_photograph_with_stray_bytes(run, tmp_path):
+    pytest.importorskip("PIL.Image").new("RGB", (40, 30), "teal").save(path := tmp_path / "odd.jpg")
+    path.write_bytes(path.read_bytes().replace(b"\xff\xdb", b"stray\xff\xdb", 1) + b"a trailer")
+    run("run model.onnx --input odd.jpg")
+
+
+def test_grey_is_pillows(run, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
+    (picture := pytest.importorskip("PIL.Image").fromarray(pixels)).save(tmp_path / "colour.png")
+    save(parse("(uint8[1,1,h,w] x) => (uint8[1,1,h,w] y) { y = Identity(x) }"), tmp_path)
+    run("run model.onnx --input colour.png -o y.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy")[0, 0], np.asarray(picture.convert("L"), int), atol=1)
+
+
+def test_a_large_picture_is_refused_at_its_own_size(run, tmp_path):
+    pytest.importorskip("PIL.Image").new("L", (8193, 8192)).save(tmp_path / "large.png", compress_level=1)
+    save(parse("(float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Identity(x) }"), tmp_path)
+    assert "2^26 pixels" in run("run model.onnx --input large.png", fails=True)
 
 
 @pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", ">f8"])
