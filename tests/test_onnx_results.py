@@ -226,6 +226,15 @@ def test_an_input_that_decides_a_shape(load):
     assert [model(ones(6), np.array(shape))[0].shape for shape in ([2, 3], [3, -1], [2, 3])] == [(2, 3), (3, 2), (2, 3)]
 
 
+def test_norms_whose_squares_leave_the_range(load):
+    body = "y = ReduceL2(x, axes) z = LpNormalization(x)"
+    model = load(parse(f"(float[2,2] x) => (float[2,1] y, float[2,2] z) {{ {body} }}", axes=np.array([1])))
+    for size in (1e30, 1, 1e-30):
+        norms, units = model(np.float32([[3 * size, 4 * size], [3, 4]]))
+        np.testing.assert_allclose(norms, [[5 * size], [5]], rtol=1e-6)
+        np.testing.assert_allclose(units, [[0.6, 0.8]] * 2, rtol=1e-6)
+
+
 def test_an_empty_batch(load):
     text = (
         "(float[n,8,6,6] x) => (float[n,8] y) { c = Conv(x, w) p = GlobalAveragePool(c) f = Flatten(p) y = Gemm(f, m) }"

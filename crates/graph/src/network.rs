@@ -52,7 +52,7 @@ pub enum Kernel {
     Map(Expr),
     /// A change of format, or a copy if the format stays.
     Cast(Cast),
-    /// A reduction, which keeps its axes.
+    /// A reduction, which keeps its axes. Given booleans as a second input, it runs only if one of them is true.
     Reduce(Reduction),
     /// A pool or an interpolation, in `f32`.
     Resample(Arc<Resampling>),
@@ -272,6 +272,18 @@ impl Network {
         let (shape, dtype) = (reduction.output_shape(&self[x].shape)?, self[x].dtype);
         reduction.check((&self[x].shape, dtype), (&shape, dtype))?;
         self.kernel(Kernel::Reduce(reduction), &[x], &shape, dtype)
+    }
+
+    /// The root of the sum of squares, with the reduced axes kept.
+    pub fn norm(&mut self, x: Id, axes: &[usize]) -> Result<Id> {
+        let sums = self.reduce(ReduceOp::SquareAdd, x, axes, 1.0)?;
+        let (DType::F32, Op::Kernel(again)) = (self[x].dtype, self[sums].op.clone()) else {
+            return self.formula("sqrt(x)", &[sums]);
+        };
+        // Squares can leave the range of `f32` where the root does not. Sums in `f64` take three times as long.
+        let lost = self.formula_as("x < 1e-25 or x == inf", &[sums], DType::Bool)?;
+        let wide = self.kernel(again, &[x, lost], &self.shape(sums), DType::F64)?;
+        self.formula("sqrt(where(z, y, x))", &[sums, wide, lost])
     }
 
     /// The mean of the values or of their squares.

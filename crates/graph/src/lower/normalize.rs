@@ -94,9 +94,8 @@ fn unit_norm(call: &mut Call) -> Result<Id> {
     let (x, power) = (call.input(0)?, call.count("p", Some(2))?);
     ensure!(power <= 2, "p is {power}; it must be 1 or 2");
     let (axis, sizes) = (call.axis(call.rank(x), -1)?, call.formula("abs(x)", &[x])?);
-    let (values, op, norm) = if power == 1 { (sizes, ReduceOp::Add, "y") } else { (x, ReduceOp::SquareAdd, "sqrt(y)") };
-    let sum = call.reduce(op, values, &[axis], 1.0)?;
-    call.formula(&format!("where(y == 0, 0, x / {norm})"), &[x, sum])
+    let norm = if power == 1 { call.reduce(ReduceOp::Add, sizes, &[axis], 1.0)? } else { call.norm(x, &[axis])? };
+    call.formula("where(y == 0, 0, x / y)", &[x, norm])
 }
 
 fn softmax(call: &mut Call, row_op: RowOp) -> Result<Id> {

@@ -32,12 +32,15 @@ fn reduce(call: &mut Call) -> Result<Id> {
     if axes.is_empty() && !call.flag("noop_with_empty_axes", false)? {
         axes.extend(0..rank);
     }
+    if call.name() == "ReduceL2" {
+        let norms = call.norm(x, &axes)?;
+        return drop_axes(call, norms, &axes);
+    }
     let (before, op, after) = match call.name() {
         "ReduceMax" => (None, ReduceOp::Max, None),
         "ReduceMin" => (None, ReduceOp::Min, None),
         "ReduceProd" => (None, ReduceOp::Mul, None),
         "ReduceL1" => (Some("abs(x)"), ReduceOp::Add, None),
-        "ReduceL2" => (None, ReduceOp::SquareAdd, Some("sqrt(x)")),
         "ReduceSumSquare" => (None, ReduceOp::SquareAdd, None),
         "ReduceLogSum" => (None, ReduceOp::Add, Some("log(x)")),
         "ReduceLogSumExp" => (None, ReduceOp::LogAdd, None),

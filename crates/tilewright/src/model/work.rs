@@ -87,6 +87,7 @@ impl Work {
                 let second = packed.map_or(Weights::Plain(&inputs[1]), Weights::Packed);
                 plan.run(&Operands { pass: Pass::Forward, first: &inputs[0], second, epilogue }, out)
             }
+            (Kernel::Reduce(_), _) if inputs.get(1).is_some_and(|needed| !needed.bytes().contains(&1)) => Ok(()),
             (Kernel::Reduce(_), Self::Reduce(plan)) => plan.run(&inputs[0], out),
             (Kernel::Map(expr), _) => {
                 map::map(expr, &inputs.iter().map(MapInput::Tensor).collect::<Dims<_>>(), out, options)
