@@ -150,16 +150,15 @@ def test_tuned_plans_reach_layers_that_already_ran(tmp_path):
     before = layer.forward(x, w)
     contents["plans"].append({"job": {"version": 99}, "constraints": {"novelty": 1}, "seconds": 1})
     path.write_text(json.dumps(contents))
-    assert tw.load_tuning(path) == 1
+    with pytest.warns(UserWarning, match=r"passing over 1; the first is plans\[1\]: job.version is 99"):
+        assert tw.load_tuning(path) == 1
     assert tw.plan(job).constraints == constraints
     np.testing.assert_array_equal(layer.forward(x, w), pinned.forward(x, w))
     tw.clear_tuning()
     np.testing.assert_array_equal(layer.forward(x, w), before)
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", pytest.param("utf-16", marks=pytest.mark.xfail(strict=True, reason="read as UTF-8"))]
-)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_tuning_file_as_windows_saves_it(tmp_path, encoding):
     path = tmp_path / "mes réglages.json"
     job, contents, constraints = tuning_for_a_runner_up(path)

@@ -138,7 +138,7 @@ fn padding(text: &str) -> Result<Padding> {
 /// Prefers a tuning file's plans from here on, or says why not.
 pub fn use_tuning(path: Option<&Path>) -> Result<()> {
     if let Some(path) = path
-        && let ignored @ Installed::OtherMachine(_) = Tuning::read(path)?.install()
+        && let ignored @ (Installed::Partly { .. } | Installed::OtherMachine(_)) = Tuning::read(path)?.install()
     {
         note(format_args!("{}: {ignored}", path.display()));
     }

@@ -52,8 +52,8 @@ pub fn describe_target<'py>(
     arguments::plain(py, &arguments::target(target, options)?.describe())
 }
 
-/// Makes later calls prefer a tuning file's plans, and returns how many it has. Another machine's file is ignored with
-/// a warning.
+/// Makes later calls prefer a tuning file's plans, and returns how many it can use. Another machine's file, or an
+/// entry that cannot be read, is ignored with a warning.
 #[pyfunction]
 pub fn load_tuning(py: Python, path: PathBuf) -> Result<usize> {
     match read(&path)?.install() {
@@ -61,7 +61,7 @@ pub fn load_tuning(py: Python, path: PathBuf) -> Result<usize> {
         ignored => {
             let message = CString::new(format!("{}: {ignored}", path.display())).unwrap_or_default();
             PyErr::warn(py, &py.get_type::<PyUserWarning>(), &message, 1)?;
-            Ok(0)
+            Ok(if let Installed::Partly { plans, .. } = ignored { plans } else { 0 })
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tilewright_core::ensure;
@@ -69,8 +71,8 @@ struct Winner {
 }
 
 impl Winner {
-    fn key(&self) -> Option<Key> {
-        Key::of(&Job::from_json(self.job.clone()).ok()?).ok()
+    fn key(&self) -> Result<Key> {
+        Key::of(&Job::from_json(self.job.clone())?)
     }
 }
 
@@ -89,6 +91,15 @@ pub struct Timed {
 pub enum Installed {
     /// This many plans are now preferred.
     Plans(usize),
+    /// Some entries could not be used.
+    Partly {
+        /// How many plans are now preferred.
+        plans: usize,
+        /// How many were passed over.
+        skipped: usize,
+        /// What is wrong with the first of those.
+        cause: String,
+    },
     /// Nothing was installed: the file was timed on a machine that differs from this one in this way.
     OtherMachine(String),
 }
@@ -97,6 +108,9 @@ impl fmt::Display for Installed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Plans(count) => write!(f, "using {count} tuned plan(s)"),
+            Self::Partly { plans, skipped, cause } => {
+                write!(f, "using {plans} tuned plan(s) and passing over {skipped}; the first is {cause}")
+            }
             Self::OtherMachine(difference) => write!(f, "ignored, as it was tuned on another machine: {difference}"),
         }
     }
@@ -114,7 +128,8 @@ impl Tuning {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let blame = |error: &dyn fmt::Display| Error::Invalid(format!("{}: {error}", path.display()));
-        Self::parse(&std::fs::read_to_string(path).map_err(|error| blame(&error))?).map_err(|error| blame(&error))
+        let text = File::open(path).map(DecodeReaderBytes::new).and_then(std::io::read_to_string);
+        Self::parse(&text.map_err(|error| blame(&error))?).map_err(|error| blame(&error))
     }
 
     /// Reads the text of a tuning file.
@@ -152,7 +167,7 @@ impl Tuning {
         let timed = time_shortlist(job, if key.options.reproducible { 1 } else { candidates }, budget)?;
         let fastest = (0..timed.len()).min_by(|&a, &b| timed[a].seconds.total_cmp(&timed[b].seconds)).unwrap_or(0);
         let place = if timed[fastest].seconds < WINNING_SHARE * timed[0].seconds { fastest } else { 0 };
-        self.plans.retain(|winner| winner.key().as_ref() != Some(&key));
+        self.plans.retain(|winner| winner.key().ok().as_ref() != Some(&key));
         let Timed { plan, seconds } = &timed[place];
         self.plans.push(Winner { job: job.to_json(), constraints: plan.constraints(), seconds: *seconds });
         Ok((timed, place))
@@ -163,15 +178,21 @@ impl Tuning {
         if let Some(difference) = self.machine_difference() {
             return Installed::OtherMachine(difference);
         }
-        let usable = |winner: &Winner| Some((winner.key()?, json::read("", winner.constraints.clone()).ok()?));
-        let winners: Vec<(Key, Constraints)> = self.plans.iter().filter_map(usable).collect();
+        let (mut winners, mut first_fault) = (Vec::<(Key, Constraints)>::new(), None);
+        for (number, winner) in self.plans.iter().enumerate() {
+            match winner.key().and_then(|key| Ok((key, json::read("constraints", winner.constraints.clone())?))) {
+                Ok(usable) => winners.push(usable),
+                Err(error) => first_fault = first_fault.or(Some(format!("plans[{number}]: {error}"))),
+            }
+        }
         WINNERS.rcu(|installed| {
             let mut all = installed.as_deref().cloned().unwrap_or_default();
             all.extend(winners.iter().cloned());
             Some(Arc::new(all))
         });
         cache::clear();
-        Installed::Plans(winners.len())
+        let (plans, skipped) = (winners.len(), self.plans.len() - winners.len());
+        first_fault.map_or(Installed::Plans(plans), |cause| Installed::Partly { plans, skipped, cause })
     }
 }
 
