@@ -147,11 +147,12 @@ impl Plan {
             Pass::TrainingWu | Pass::FcTrainingWu => "_WU.json",
             _ => "_FWD.json",
         });
+        let text = format!("{:#}\n", self.constraints().to_value());
         let write = || -> std::io::Result<()> {
             let folder = Path::new(&path).parent().filter(|folder| !folder.as_os_str().is_empty());
             let mut file = tempfile::Builder::new()
                 .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
-            writeln!(file, "{:#}", self.constraints().to_value())?;
+            file.write_all(text.as_bytes())?;
             Ok(file.persist(&path).map(drop)?)
         };
         write().map_err(|error| Error::Invalid(format!("cannot write plan constraints to {}: {error}", path.display())))
