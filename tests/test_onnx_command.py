@@ -129,6 +129,9 @@ def test_an_input_in_fortran_order_and_any_float_format(run, classifier, tmp_pat
         ("run model.onnx --input x.npy --input x.npy", "the model takes 1"),
         ("run model.onnx --input gone.jpg", "gone.jpg"),
         ("run model.onnx --input x.npy -o y.txt", "must end in .npy"),
+        ("run model.onnx --input x.npy --dim m=1", 'no input has a dimension "m"'),
+        ("run model.onnx --input x.npy --mean nan", "--mean must be finite"),
+        ("run x.npy", "a picture or a tensor is a model's input"),
         ("plan model.onnx", 'dimension "n"; give it with --dim'),
         ("plan model.onnx --dim n=1 --dim m=1", 'no input has a dimension "m"'),
         ("plan model.onnx --dim n=99999999999", "limit of 8 GiB"),
@@ -178,6 +181,10 @@ def test_a_plan_for_the_ipu(run):
     training = run("plan model.onnx --dim n=1 --target ipu2 --training --json")["layers"][3:]
     assert [layer["operator"] for layer in training] == ["input_grad", "weight_grad", "weight_grad"]
     assert "\x1b" not in run("plan model.onnx --dim n=1 --target ipu2")
+
+
+def test_names_in_any_case(run):
+    run("plan --input 1,32,4 --weights 32,32,3 --padding SAME --input-type Quarter --target ipu21 --tiles 4")
 
 
 @pytest.mark.parametrize("target", ["host", "ipu2"])

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::{Map, Value};
@@ -128,9 +128,10 @@ fn padding(text: &str) -> Result<Padding> {
         let (low, high) = item.split_once(':').unwrap_or((item, item));
         Ok((number(low)?, number(high)?))
     };
-    match text {
+    match text.to_ascii_lowercase().as_str() {
         "same" => Ok(Padding::Same),
         "valid" => Ok(Padding::all(0)),
+        _ if text.starts_with(char::is_alphabetic) => bail!("give amounts such as 1 or LOW:HIGH, or same, or valid"),
         _ => items(text).map(ends).collect::<Result<_>>().map(Padding::Explicit),
     }
 }

@@ -128,7 +128,7 @@ impl JobArgs {
             input.shape_with(&dimensions).map_err(|error| anyhow::anyhow!("{error}; give it with --dim NAME=N"))?;
         }
         let (target, options, training) = (self.planner.target.clone(), self.planner.options(), self.training);
-        let dtype = self.input_type.as_deref().map(str::parse).transpose()?;
+        let dtype = self.input_type.as_deref().map(Job::dtype_named).transpose()?;
         Ok(Survey::of_graph(graph, &SurveySettings { target, options, dimensions, dtype, training })?)
     }
 

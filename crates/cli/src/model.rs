@@ -71,6 +71,7 @@ impl ModelArgs {
         let labels = self.labels.as_deref().map(read_labels).transpose()?;
         let model = Model::load_onnx(path, &jobs.planner.target()?)?;
         reports.spare(model.graph().external_files())?;
+        model.graph().check_dimensions(&jobs.dimensions)?;
         let names: Vec<_> = model.graph().output_names().collect();
         ensure!(
             targets.len() <= names.len(),
@@ -120,7 +121,11 @@ impl ModelArgs {
             "--crop is {}; it must be above 0 and at most 1",
             settings.crop
         );
-        ensure!(settings.deviation.iter().all(|&each| each > 0.0), "--std must be above 0");
+        ensure!(settings.mean.iter().all(|each| each.is_finite()), "--mean must be finite");
+        ensure!(
+            settings.deviation.iter().all(|&each| each > 0.0 && each.is_finite()),
+            "--std must be above 0 and finite"
+        );
         let is_declared = |name: &str| declared.iter().any(|input| input.name == name);
         let split = jobs
             .input

@@ -14,7 +14,12 @@ pub fn read_jobs(path: &Path) -> Result<Vec<Job>> {
     FileError::blame(path, || {
         let source: Box<dyn Read> =
             if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        parse_jobs(&io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(source))?)
+        match io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(source)) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(invalid(
+                "it is neither jobs in UTF-8 or UTF-16, nor a .onnx file; a picture or a tensor is a model's input",
+            )),
+            text => parse_jobs(&text?),
+        }
     })
 }
 

@@ -24,8 +24,9 @@ pub struct TensorPath {
 
 impl From<std::ffi::OsString> for TensorPath {
     fn from(path: std::ffi::OsString) -> Self {
-        match path.to_str().and_then(|path| path.split_once(".safetensors:")) {
-            Some((stem, name)) => Self { file: format!("{stem}.{SAFETENSORS}").into(), name: Some(name.into()) },
+        let colon = |text: &str| Some(text.to_ascii_lowercase().find(".safetensors:")? + ".safetensors".len());
+        match path.to_str().and_then(|text| Some(text.split_at(colon(text)?))) {
+            Some((file, name)) => Self { file: file.into(), name: Some(name[1..].into()) },
             None => Self { file: path.into(), name: None },
         }
     }

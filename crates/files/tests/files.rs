@@ -171,3 +171,9 @@ fn a_bad_job_is_named_by_line_and_field() {
     assert!(error(&JOB.replace("[9]", "[9.5]")).contains("expected a whole number"));
     assert_eq!(error(" \n"), "there are no jobs in it");
 }
+
+#[test]
+fn a_name_follows_the_extension_in_any_case() {
+    let path = TensorPath::from(std::ffi::OsString::from("É.SAFETENSORS:W"));
+    assert_eq!(path, TensorPath { file: "É.SAFETENSORS".into(), name: Some("W".into()) });
+}

@@ -92,6 +92,15 @@ impl Graph {
         &self.inputs
     }
 
+    /// Checks that each dimension that is given a value is one that some input leaves open.
+    pub fn check_dimensions(&self, dimensions: &[(String, usize)]) -> Result<()> {
+        for (name, _) in dimensions {
+            let mut known = self.inputs.iter().flat_map(|input| input.shape.iter().flatten());
+            ensure!(known.any(|known| *known == Dimension::Named(name.clone())), "no input has a dimension {name:?}");
+        }
+        Ok(())
+    }
+
     /// The outputs' names, in the order that a call returns them.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
         self.outputs.iter().map(|(name, _)| name.as_str())

@@ -166,6 +166,12 @@ pub(crate) fn pin(value: u64) -> Count {
 impl Constraints {
     /// Reads PopLibs' JSON from text.
     pub fn from_json(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        ensure!(
+            text.trim_start().starts_with('{'),
+            "malformed plan constraints: {:?} is not a JSON object; give the text itself, not a file's name",
+            &text[..text.floor_char_boundary(60)]
+        );
         let malformed = |error| Error::Invalid(format!("malformed plan constraints: {error}"));
         Self::from_value(serde_json::from_str(text).map_err(malformed)?)
     }

@@ -116,12 +116,15 @@ impl Job {
         Error::Invalid(format!("{} is simulated, so its plans cannot be timed or tuned", self.target))
     }
 
+    /// A number format by any of its names, or `quarter`: PopLibs' for the IPU's two FP8 formats, which cost the same.
+    pub fn dtype_named(name: &str) -> Result<DType> {
+        if name.trim().eq_ignore_ascii_case("quarter") { Ok(DType::F143) } else { name.parse() }
+    }
+
     /// The formats of the first operand, the second operand and the result.
     pub fn dtypes(&self) -> Result<[DType; 3]> {
         let parse = |field: &str, name: &str| {
-            // PopLibs' name for either of the IPU's FP8 formats, which cost the same.
-            let name = if name == "quarter" { DType::F143.name() } else { name };
-            name.parse::<DType>().map_err(|error| Error::Invalid(format!("job.{field}: {error}")))
+            Self::dtype_named(name).map_err(|error| Error::Invalid(format!("job.{field}: {error}")))
         };
         let input = self.input_type.as_deref().map_or(Ok(DType::F32), |name| parse("input_type", name))?;
         let usual_output = if input.is_fp8() && self.target != "host" { DType::F16 } else { input };

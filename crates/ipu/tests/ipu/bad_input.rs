@@ -17,6 +17,7 @@ fn a_bad_option_is_named() {
         (json!({"available_memory_proportion": -0.1}), &["-0.1", "0 (least memory) or more"]),
         (json!({"enable_fast_reduce": "maybe"}), &["enable_fast_reduce", "boolean"]),
         (json!({"partialsType": "half", "partials_type": "half"}), &["give only one"]),
+        (json!({"planConstraints": "plan.json"}), &["plan.json", "not a file's name"]),
     ] {
         assert_refused(Options::from_value(options), causes);
     }

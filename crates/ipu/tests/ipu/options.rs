@@ -138,6 +138,7 @@ fn constraints_are_written_to_a_file_named_for_the_pass() {
                 .unwrap();
         let text = std::fs::read_to_string(folder.path().join(format!("Layer_{suffix}.json"))).unwrap();
         assert_eq!(Constraints::from_json(&text).unwrap(), plan.constraints());
+        assert_eq!(Constraints::from_json(&format!("\u{feff}{text}")).unwrap(), plan.constraints());
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
 }

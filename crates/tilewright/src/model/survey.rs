@@ -8,8 +8,8 @@ use tilewright_core::ensure;
 use tilewright_graph::{Buffer, Convolution, Graph, Kernel, Place, Schedule, Step, in_context};
 
 use super::program::{fold, label};
+use super::row_major;
 use super::work::{Work, cache_bytes, suited_to};
-use super::{Dimension, row_major};
 use crate::{DType, Job, MemoryOrder, Pass, Plan, Result, Target, json};
 
 /// How a model is surveyed.
@@ -155,13 +155,7 @@ impl Footprint {
 impl Survey {
     /// Plans a graph's convolutions and products.
     pub fn of_graph(graph: &Graph, settings: &SurveySettings) -> Result<Self> {
-        let shapes = || graph.inputs().iter().flat_map(|input| input.shape.iter().flatten());
-        for (name, _) in &settings.dimensions {
-            ensure!(
-                shapes().any(|known| *known == Dimension::Named(name.clone())),
-                "no input has a dimension {name:?}"
-            );
-        }
+        graph.check_dimensions(&settings.dimensions)?;
         let name = settings.target.as_deref().unwrap_or("host");
         let target = Target::named(name, &settings.options)?;
         let on_tiles = matches!(target, Target::Tiles(_));
