@@ -84,7 +84,7 @@ fn decode(path: &Path) -> io::Result<DynamicImage> {
     image::Limits::default()
         .reserve(decoder.total_bytes())
         .map_err(|_| invalid("its pixels are past the limit of 512 MiB"))?;
-    if format == Some(ImageFormat::Jpeg) && ends_early(&std::fs::read(path)?, decoder.color_type().has_color()) {
+    if format == Some(ImageFormat::Jpeg) && ends_early(&std::fs::read(path)?, &decoder) {
         return Err(invalid("the file ends before the picture does"));
     }
     let orientation = decoder.orientation().map_err(invalid)?;
@@ -96,13 +96,13 @@ fn decode(path: &Path) -> io::Result<DynamicImage> {
 /// Whether a JPEG file is cut short, which `image` hides with grey.
 ///
 /// The decoder's strict mode would also refuse harmless quirks. Its incremental mode adds only this error.
-fn ends_early(jpeg: &[u8], has_colour: bool) -> bool {
-    let colours = if has_colour { ColorSpace::RGB } else { ColorSpace::Luma };
+fn ends_early(jpeg: &[u8], header: &impl ImageDecoder) -> bool {
+    let colours = if header.color_type().has_color() { ColorSpace::RGB } else { ColorSpace::Luma };
     let options = DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
     let mut decoder =
         zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(jpeg), options.jpeg_set_out_colorspace(colours));
     decoder.set_incremental_mode(true);
-    decoder.decode().is_err_and(|error| error.is_recoverable_eof())
+    decoder.decode_into(&mut vec![0; header.total_bytes() as usize]).is_err_and(|error| error.is_recoverable_eof())
 }
 
 /// The centre of the image in the wanted proportions, scaled to the wanted size.
