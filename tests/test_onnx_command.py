@@ -85,15 +85,33 @@ def test_pictures_as_people_save_them(run, tmp_path, name, mode, orientation):
 
 
 @pytest.mark.usefixtures("classifier")
-@pytest.mark.parametrize(
-    "name",
-    ["cut.png", pytest.param("cut.jpg", marks=pytest.mark.xfail(strict=True, reason="the rest is read as grey"))],
-)
-def test_half_a_picture_is_refused(run, tmp_path, name):
+@pytest.mark.parametrize(("name", "progressive"), [("cut.png", False), ("cut.jpg", False), ("cut.jpg", True)])
+def test_half_a_picture_is_refused(run, tmp_path, name, progressive):
     pixels, path = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8), tmp_path / name
-    pytest.importorskip("PIL.Image").fromarray(pixels).save(path)
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(path, progressive=progressive)
     os.truncate(path, path.stat().st_size // 2)
     assert name in run(f"run model.onnx --input {name}", fails=True)
+
+
+@pytest.mark.usefixtures("classifier")
+def test_a_photograph_with_stray_bytes(run, tmp_path):
+    pytest.importorskip("PIL.Image").new("RGB", (40, 30), "teal").save(path := tmp_path / "odd.jpg")
+    path.write_bytes(path.read_bytes().replace(b"\xff\xdb", b"stray\xff\xdb", 1) + b"a trailer")
+    run("run model.onnx --input odd.jpg")
+
+
+def test_grey_is_pillows(run, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
+    (picture := pytest.importorskip("PIL.Image").fromarray(pixels)).save(tmp_path / "colour.png")
+    save(parse("(uint8[1,1,h,w] x) => (uint8[1,1,h,w] y) { y = Identity(x) }"), tmp_path)
+    run("run model.onnx --input colour.png -o y.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy")[0, 0], np.asarray(picture.convert("L"), int), atol=1)
+
+
+def test_a_large_picture_is_refused_at_its_own_size(run, tmp_path):
+    pytest.importorskip("PIL.Image").new("L", (8193, 8192)).save(tmp_path / "large.png", compress_level=1)
+    save(parse("(float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Identity(x) }"), tmp_path)
+    assert "2^26 pixels" in run("run model.onnx --input large.png", fails=True)
 
 
 @pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", ">f8"])
@@ -111,6 +129,9 @@ def test_an_input_in_fortran_order_and_any_float_format(run, classifier, tmp_pat
         ("run model.onnx --input x.npy --input x.npy", "the model takes 1"),
         ("run model.onnx --input gone.jpg", "gone.jpg"),
         ("run model.onnx --input x.npy -o y.txt", "must end in .npy"),
+        ("run model.onnx --input x.npy --dim m=1", 'no input has a dimension "m"'),
+        ("run model.onnx --input x.npy --mean nan", "--mean must be finite"),
+        ("run x.npy", "a picture or a tensor is a model's input"),
         ("plan model.onnx", 'dimension "n"; give it with --dim'),
         ("plan model.onnx --dim n=1 --dim m=1", 'no input has a dimension "m"'),
         ("plan model.onnx --dim n=99999999999", "limit of 8 GiB"),
@@ -119,6 +140,32 @@ def test_an_input_in_fortran_order_and_any_float_format(run, classifier, tmp_pat
 )
 def test_refusals(run, arguments, cause):
     assert cause in run(arguments, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("plan model.onnx --report ./model.onnx", "would replace model.onnx"),
+        ("plan model.onnx --report weights.bin", "weights.bin, which"),
+        ("plan model.onnx --report new --trace here/new", "would replace new"),
+        ("run --tune --trace tilewright-tuning.json", "would replace tilewright-tuning.json"),
+        ("run model.onnx --input x=x.npy --trace x.npy", "would replace x.npy"),
+        ("run model.onnx --input x.npy -o y.npy --trace y.npy", "would replace y.npy"),
+        ("run model.onnx --input x.npy -o y.npy -o here/y.npy", "twice"),
+        ("run model.onnx --input x.npy -o o.safetensors:y -o o.safetensors:z", "twice"),
+    ],
+)
+def test_one_file_for_two_purposes_is_refused(run, tmp_path, arguments, cause):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+
+    model = parse("(float[4] x) => (float[4] y, float[4] z) { y = Add(x, w) z = Neg(x) }", w=randn(4))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    np.save(tmp_path / "x.npy", randn(4))
+    (tmp_path / "here").symlink_to(".")
+    before = contents()
+    assert cause in run(arguments, fails=True)
+    assert contents() == before
 
 
 @pytest.mark.usefixtures("classifier")
@@ -134,6 +181,10 @@ def test_a_plan_for_the_ipu(run):
     training = run("plan model.onnx --dim n=1 --target ipu2 --training --json")["layers"][3:]
     assert [layer["operator"] for layer in training] == ["input_grad", "weight_grad", "weight_grad"]
     assert "\x1b" not in run("plan model.onnx --dim n=1 --target ipu2")
+
+
+def test_names_in_any_case(run):
+    run("plan --input 1,32,4 --weights 32,32,3 --padding SAME --input-type Quarter --target ipu21 --tiles 4")
 
 
 @pytest.mark.parametrize("target", ["host", "ipu2"])

@@ -194,7 +194,6 @@ def test_shapes_change_between_calls_and_threads(load):
             assert_same(outputs, witness(source, *inputs))
 
 
-@pytest.mark.xfail(reason="the child inherits the model's locks")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forking_while_other_threads_call_a_model(tmp_path):
     body = " ".join(f"v{at + 1} = Conv<pads=[1,1]>(v{at}, w)" for at in range(30))
@@ -225,6 +224,15 @@ def test_forking_while_other_threads_call_a_model(tmp_path):
 def test_an_input_that_decides_a_shape(load):
     model = load(parse("(float[6] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }"))
     assert [model(ones(6), np.array(shape))[0].shape for shape in ([2, 3], [3, -1], [2, 3])] == [(2, 3), (3, 2), (2, 3)]
+
+
+def test_norms_whose_squares_leave_the_range(load):
+    body = "y = ReduceL2(x, axes) z = LpNormalization(x)"
+    model = load(parse(f"(float[2,2] x) => (float[2,1] y, float[2,2] z) {{ {body} }}", axes=np.array([1])))
+    for size in (1e30, 1, 1e-30):
+        norms, units = model(np.float32([[3 * size, 4 * size], [3, 4]]))
+        np.testing.assert_allclose(norms, [[5 * size], [5]], rtol=1e-6)
+        np.testing.assert_allclose(units, [[0.6, 0.8]] * 2, rtol=1e-6)
 
 
 def test_an_empty_batch(load):

@@ -24,8 +24,9 @@ pub struct TensorPath {
 
 impl From<std::ffi::OsString> for TensorPath {
     fn from(path: std::ffi::OsString) -> Self {
-        match path.to_str().and_then(|path| path.split_once(".safetensors:")) {
-            Some((stem, name)) => Self { file: format!("{stem}.{SAFETENSORS}").into(), name: Some(name.into()) },
+        let colon = |text: &str| Some(text.to_ascii_lowercase().find(".safetensors:")? + ".safetensors".len());
+        match path.to_str().and_then(|text| Some(text.split_at(colon(text)?))) {
+            Some((file, name)) => Self { file: file.into(), name: Some(name[1..].into()) },
             None => Self { file: path.into(), name: None },
         }
     }
@@ -38,9 +39,12 @@ pub(crate) enum FileKind {
 }
 
 impl TensorPath {
-    /// Checks that the file's name tells its format.
+    /// Checks that a tensor may be written here: the name tells the format, and no other tensors would be lost.
     pub fn check(&self) -> Result<()> {
-        FileError::blame(&self.file, || FileKind::of(&self.file).map(drop))
+        FileError::blame(&self.file, || match FileKind::of(&self.file)? {
+            FileKind::Npy => Ok(()),
+            FileKind::Safetensors => safetensors::check_replaceable(self),
+        })
     }
 }
 
