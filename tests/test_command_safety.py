@@ -160,12 +160,11 @@ def test_past_the_limits_the_refusal_is_quick_and_small(command, target, layer, 
 
 
 @linux_only
-@pytest.mark.xfail(strict=True, reason="the planner lists every phase")
 @pytest.mark.parametrize("stride", [2**24, 2**39])
-def test_a_huge_transposed_stride_is_planned_or_refused_quickly(command, stride):
+def test_a_huge_transposed_stride_is_refused_quickly(command, stride):
     arguments = f"plan --input 1,1,2 --weights 1,1,3 --transposed --stride {stride}"
     done = run(command, arguments.split(), "ulimit -c 0 -v 2000000 -t 2")
-    assert done.returncode in (0, 1), done.stderr
+    assert done.returncode == 1 and "the limit is 65536" in done.stderr
 
 
 @pytest.mark.parametrize("flag", ["--trace", "--report"])

@@ -268,3 +268,14 @@ def test_on_the_simulated_ipu(load):
     text = f"(float[1,8,6,6] x) => (float[1,8] y) {{ {body} }}"
     source, x = parse(text, **WEIGHTS), randn(1, 8, 6, 6)
     assert_same(load(source, target="ipu2", tiles=8)(x), witness(source, x))
+
+
+def test_a_partly_dilated_pool_counts_the_whole_overhang(load):
+    pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], dilations=[1,2], ceil_mode=1, count_include_pad=1>"
+    [y] = load(parse(f"(float[1,1,8,8] x) => (float[] y) {{ y = {pool}(x) }}"))(ones(1, 1, 8, 8))
+    np.testing.assert_allclose(y[0, 0, -1], [2 / 3, 2 / 3, 4 / 9], 1e-6)
+
+
+def test_an_integer_mean_does_not_wrap(load):
+    [y] = load(parse("(int32[2] x) => (int32[] y) { y = ReduceMean(x) }"))(np.full(2, 2**31 - 1, np.int32))
+    assert y.tolist() == [2**31 - 1]
