@@ -166,16 +166,6 @@ impl<'a> ViewMut<'a> {
         Ok(bytemuck::try_cast_slice_mut(self.bytes).unwrap_or_default())
     }
 
-    /// Writes the elements in row-major order.
-    pub fn assign<T: Element>(&mut self, values: impl IntoIterator<Item = T>) -> Result<()> {
-        let (origin, layout) = (self.origin(), self.layout.clone());
-        let elements = self.elements_mut()?;
-        for (offset, value) in layout.offsets().zip(values) {
-            elements[origin.wrapping_add_signed(offset)] = value;
-        }
-        Ok(())
-    }
-
     /// Casts values to the format and writes them in row-major order. For references and checks: it is slow.
     pub fn assign_scalars(&mut self, values: impl IntoIterator<Item = Scalar>, cast: &Cast) {
         let (origin, size) = (self.origin(), self.dtype().size());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilewright::{DType, Graph, Model, Target, Tensor, View};
+use tilewright::{DType, Graph, MemoryOrder, Model, Target, Tensor, View};
 
 /// Pads a list of any length with one value, which is an input that is compiled in.
 fn padding() -> Model {
@@ -45,4 +45,17 @@ fn the_program_unused_for_longest_makes_way() {
     prepare(17);
     assert!(Arc::ptr_eq(&programs[0], &prepare(1)));
     assert!(!Arc::ptr_eq(&programs[1], &prepare(2)));
+}
+
+#[test]
+fn a_scale_is_refused_rather_than_ignored() {
+    let mut graph = Graph::new();
+    let x = graph.input("x", DType::E4M3, ["length".into()]);
+    let y = graph.apply("Identity", &[x], &[]).unwrap();
+    graph.output("y", y).unwrap();
+    let model = Model::new(graph, &Target::default()).unwrap();
+    let x = Tensor::zeros(DType::E4M3, &[2], MemoryOrder::ChannelsFirst).unwrap();
+    assert!(model.run(&[x.view()]).is_ok());
+    let error = model.run(&[x.view().with_scale(3).unwrap()]).unwrap_err();
+    assert!(error.to_string().contains("no scale"), "{error}");
 }

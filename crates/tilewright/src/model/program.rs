@@ -121,6 +121,10 @@ impl Program {
         let all_suit = outputs.len() == self.outputs().len() && outputs.iter().zip(self.outputs()).all(suits);
         ensure!(all_suit, "the outputs are {outputs:?}, but must be row-major {:?}", self.outputs());
         ensure!(self.takes(inputs), "the inputs are {inputs:?}, which the program was not prepared for");
+        let formats = inputs.iter().map(View::format).chain(outputs.iter().map(ViewMut::format));
+        for format in formats {
+            ensure!(format == format.dtype().into(), "a model's tensors have no scale, but one is {format}");
+        }
         let _awake = KeepAwake::begin();
         with_scratch(self.schedule.working_bytes() / size_of::<f32>(), |memory| {
             for (step, stage) in self.schedule.steps.iter().zip(&self.stages) {
