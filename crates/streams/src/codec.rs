@@ -207,6 +207,13 @@ impl Codec for Quarter {
     }
 }
 
+/// Whether a single ascending run is worth asking for ahead. That gains a tenth on Zen 5, but loses a fifth of memory's
+/// bandwidth on Zen 3, so processors without AVX-512 are left to their own prefetching.
+#[inline(always)]
+pub(crate) const fn asks_ahead(lanes: usize) -> bool {
+    lanes >= 16
+}
+
 /// Asks for the cache lines of `len` elements. Any address will do.
 #[inline(always)]
 pub(crate) fn prefetch_run<T>(start: *const T, len: usize) {

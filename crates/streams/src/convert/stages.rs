@@ -7,7 +7,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use tilewright_core::{Bool, DType, Format, Noise, sticky_f64};
 use tilewright_vector::{Kernel, Supported, Vector};
 
-use crate::codec::{Brain, Codec, Constants, Half, Quarter, Single, for_each_vector, prefetch_run};
+use crate::codec::{Brain, Codec, Constants, Half, Quarter, Single, asks_ahead, for_each_vector, prefetch_run};
 
 pub(super) type Stage = unsafe fn(&Run);
 
@@ -31,7 +31,6 @@ pub(super) struct Settings {
 }
 
 /// A long run goes in strides of this many elements, each of which asks for both tensors' memory [`AHEAD`] elements on.
-/// The processor's own prefetching leaves a tenth of L3's bandwidth unused.
 const STRIDE: usize = 64;
 const AHEAD: usize = 320;
 
@@ -42,9 +41,11 @@ fn strided_len(len: usize) -> usize {
 }
 
 #[inline(always)]
-fn ask_ahead<From, To>(from: *const From, to: *mut To, at: usize) {
-    prefetch_run(from.wrapping_add(at + AHEAD), STRIDE);
-    prefetch_run(to.wrapping_add(at + AHEAD), STRIDE);
+fn ask_ahead<From, To>(lanes: usize, from: *const From, to: *mut To, at: usize) {
+    if asks_ahead(lanes) {
+        prefetch_run(from.wrapping_add(at + AHEAD), STRIDE);
+        prefetch_run(to.wrapping_add(at + AHEAD), STRIDE);
+    }
 }
 
 /// Between two float formats that fit in `f32`.
@@ -62,7 +63,7 @@ impl<From: Codec, To: Codec> Kernel for Floats<From, To> {
             let Settings { source, target, .. } = *run.settings;
             let done = strided_len(run.len);
             for start in (0..done).step_by(STRIDE) {
-                ask_ahead(from, to, start);
+                ask_ahead(V::LANES, from, to, start);
                 for vector in 0..STRIDE / V::LANES {
                     let at = start + vector * V::LANES;
                     To::store(From::load::<V>(from.add(at), V::LANES, &source), to.add(at), V::LANES, &target)
@@ -118,7 +119,7 @@ macro_rules! element_kernels {
                 unsafe {
                     let settings = &Resolved::new(&*settings);
                     for at in (0..done).step_by(STRIDE) {
-                        ask_ahead(from, to, at);
+                        ask_ahead(V::LANES, from, to, at);
                         each(from_raw_parts(from.add(at), STRIDE), from_raw_parts_mut(to.add(at), STRIDE), indices(at), settings);
                     }
                     let (at, rest) = (done, len - done);

@@ -8,7 +8,7 @@ use tilewright_vector::{Kernel, MAX_LANES, Supported, Vector, prefetch};
 
 use super::folds::{self, Fold, State};
 use super::{Kernels, MOST_OUTPUTS, Matrix};
-use crate::codec::{Brain, Codec, Constants, Half, Single, for_each_vector, prefetch_run};
+use crate::codec::{Brain, Codec, Constants, Half, Single, asks_ahead, for_each_vector, prefetch_run};
 
 /// Inputs that are taken in at once.
 const GROUP: usize = 8;
@@ -99,7 +99,7 @@ impl<C: Codec, F: Fold> Kernel for Along<C, F> {
                 let count = V::LANES.min(rows - first);
                 for (row, state) in (first..).zip(&mut states[..count]) {
                     let row = from.cast::<C::Item>().offset(row as isize * stride);
-                    let (step, ahead) = (V::LANES as isize, Some(AHEAD));
+                    let (step, ahead) = (V::LANES as isize, asks_ahead(V::LANES).then_some(AHEAD));
                     let mut folded = sweep::<V, C, F>(empty, row, [whole.min(STRETCH), V::LANES], step, ahead);
                     for done in (STRETCH..whole).step_by(STRETCH) {
                         let (from, steps) = (row.add(done * V::LANES), STRETCH.min(whole - done));
