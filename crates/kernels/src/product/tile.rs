@@ -70,10 +70,13 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
         sums: &mut [[V; VECTORS]; ROWS],
         (a_rows, a_at): (&[*const f32; ROWS], isize),
         b: *const f32,
-        mask: V::Mask,
+        mask: &V::Mask,
     ) {
         // One operand is held in registers while the other passes through one.
-        let holds_b = (ROWS + 1) * VECTORS < V::REGISTERS;
+        let holds_b = ROWS >= VECTORS || (ROWS + 1) * VECTORS + 1 < V::REGISTERS;
+        // Where a mask is a vector and no register is left for it, the compiler would rather spill a sum.
+        let is_full = ROWS * VECTORS + if holds_b { VECTORS } else { ROWS } + 1 == V::REGISTERS
+            && size_of::<V::Mask>() > size_of::<usize>();
         let (mut elements, mut columns) = ([sums[0][0]; ROWS], sums[0]);
         for outer in 0..if holds_b { ROWS } else { VECTORS } {
             for inner in 0..if holds_b { VECTORS } else { ROWS } {
@@ -81,7 +84,9 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
                 // SAFETY: the caller vouches for these elements, and for the instruction on pairs.
                 unsafe {
                     if row == 0 {
-                        columns[vector] = load(b.add(vector * V::LANES), MASKED && vector == VECTORS - 1, mask);
+                        let masked = MASKED && vector == VECTORS - 1;
+                        let mask = if masked && is_full { std::ptr::read_volatile(mask) } else { *mask };
+                        columns[vector] = load(b.add(vector * V::LANES), masked, mask);
                     }
                     if vector == 0 {
                         elements[row] = V::splat(a_rows[row].wrapping_offset(a_at).read_unaligned());
@@ -133,7 +138,7 @@ impl<const ROWS: usize, const VECTORS: usize, const MASKED: bool, const PAIRS: b
                 for &[mut a_at, b_at] in &*args.steps {
                     let mut b = args.b.wrapping_offset(b_at);
                     for _ in 0..args.depth {
-                        Self::add_products(&mut sums, (&a_rows, a_at), b, mask);
+                        Self::add_products(&mut sums, (&a_rows, a_at), b, &mask);
                         // Narrower tiles have no load slot or address register to spare.
                         if ROWS < 10 && VECTORS > 1 {
                             prefetch_far(upcoming);
