@@ -75,8 +75,11 @@ fn answer(request: &Request) -> Result<Value, Box<dyn Error>> {
 
     let mut times = vec![None; plans.len()];
     if request.seconds > 0.0 {
-        let values: Vec<f32> = std::iter::repeat_with(|| random.f32() + random.f32() - 1.0).take(4093).collect();
-        let [x, w, y] = pass.roles().map(|role| filled(&values, dtype, &params.shape(role), order(role)));
+        // A pattern for each, or the operands would correlate and the peaks would pass for outliers.
+        let [x, w, y] = pass.roles().map(|role| {
+            let values: Vec<f32> = std::iter::repeat_with(|| random.f32() + random.f32() - 1.0).take(4093).collect();
+            filled(&values, dtype, &params.shape(role), order(role))
+        });
         times = time(&plans, [x?, w?, y?], request.seconds)?.into_iter().map(Some).collect();
     }
     let describe = |(plan, seconds): (&ConvPlan, Option<f64>)| {

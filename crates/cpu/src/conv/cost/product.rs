@@ -129,7 +129,7 @@ impl Sample<'_> {
         );
     }
 
-    fn count_tiles(&self, stretch: Stretch, walk: Walk, features: &mut Features) {
+    fn count_tiles(&self, mut stretch: Stretch, walk: Walk, features: &mut Features) {
         let (isa, lanes, machine) = (self.scheme.isa, self.choice.lanes, self.model.machine);
         let [groups, batch, out_channels, in_channels] =
             [GROUPS, BATCH, OUT_CHANNELS, IN_CHANNELS].map(|dim| self.lens[dim]);
@@ -138,7 +138,12 @@ impl Sample<'_> {
         let mut terms = stretch.taps * in_channels as f64;
         let (mut inner, mut a_step, mut b_step) = (walk.len.min(terms), walk.steps[X], walk.steps[W]);
         let (rows, columns) = match lanes {
-            Lanes::OutChannels => (field, ceil_div(out_channels, width)),
+            Lanes::OutChannels => {
+                // All the blocks of channels are taken as one, since the last may end in a narrow strip.
+                (stretch.count, stretch.share) =
+                    (stretch.count / self.count.channels, stretch.share / self.share.channels);
+                (field, ceil_div(self.model.problem.extent(OUT_CHANNELS), width))
+            }
             Lanes::Outputs => {
                 (batches, a_step, b_step) = (batches * field as f64, b_step, a_step);
                 (out_channels, ceil_div(stretch.lanes, width))
@@ -154,6 +159,7 @@ impl Sample<'_> {
         let vectors = self.choice.vectors;
         let tiles =
             ceil_div(rows, max_rows(isa.registers(), vectors, lanes.are_summed(), self.model.problem.terms)) as f64;
+        let vectors = if lanes == Lanes::OutChannels { vectors.min(ceil_div(out_channels, width)) } else { vectors };
         let (height, whole, rest) = (rows as f64 / tiles, (columns / vectors) as f64, (columns % vectors) as f64);
         let cycles = |vectors: f64| {
             (height * vectors / machine.fma_per_cycle).max((height + vectors) / LOADS_PER_CYCLE).max(LATENCY)
@@ -179,11 +185,14 @@ impl Sample<'_> {
         let column_lines = repeats * terms * columns * (1.0 + (tiles - 1.0) * leaves) * width as f64 / 16.0;
         features[Feature::ColumnLines] += column_lines;
         let far = |step: isize| step.unsigned_abs() > 128;
+        let line_each = !lanes.are_summed() && a_step.unsigned_abs() >= 32;
         let row_lines =
-            if far(a_step) { row_loads / height * (1.0 + height / 16.0) } else { row_loads * row_floats / 16.0 };
+            if line_each { row_loads / height * (1.0 + height / 16.0) } else { row_loads * row_floats / 16.0 };
         let fresh = 1.0 / strips + (1.0 - 1.0 / strips) * missed(shared + run * rows * row_floats, machine.l1_bytes);
-        features[Feature::RowLines] += row_lines * fresh * if far(a_step) { 1.0 } else { stretch.taps.sqrt().recip() };
+        features[Feature::RowLines] += row_lines * fresh * if line_each { 1.0 } else { stretch.taps.sqrt().recip() };
         features[Feature::StridedLines] += f64::from(far(a_step)) * row_lines + f64::from(far(b_step)) * column_lines;
+        features[Feature::StridedLines] +=
+            f64::from(line_each && !far(a_step)) * row_lines * missed(shared + run * 16.0, machine.l1_bytes);
         features[Feature::CrowdedLines] += crowding(a_step) * row_lines + crowding(b_step) * column_lines;
 
         let unaligned = |operand: usize| {
@@ -254,6 +263,9 @@ impl Sample<'_> {
         let order = SlideOrder::new(isa, &window, steps as usize, lanes, self.depth);
         let flushes = ceil_div(steps as usize, order.steps_at_once).max(1) as f64;
         features[Feature::SlideOutputs] += lines * covered * flushes;
+        // Each list of steps crosses the whole block again.
+        let operands = self.product_floats(X) + self.product_floats(W);
+        features[Feature::CrossedLines] += (flushes - 1.0).min(4.0) * missed(operands, machine.l2_bytes) * loads / 32.0;
 
         // One call covers the two innermost of the other loops.
         let result = &self.forms[Y].product;

@@ -3,7 +3,7 @@
 use tilewright_core::DType;
 use tilewright_kernels::product::{W, Window, X, Y};
 use tilewright_kernels::transform::Family;
-use tilewright_kernels::{CopyWork, Loop, Nest};
+use tilewright_kernels::{CopyWork, Loop, Nest, arrange};
 
 use super::features::{Feature, Features};
 use super::sample::{Sample, crowding, elements, missed};
@@ -55,11 +55,12 @@ impl Sample<'_> {
             (count, share) = (count * rows as f64, share * rows as f64);
         }
         if problem.dtypes[operand] != DType::F32 {
-            let (lines, runs) = self.footprint(operand);
-            let contiguous = nest.iter().any(|each| each.steps[0] == 1);
+            // The converter is called once for each contiguous row.
+            let mut stored: Nest<1> = nest.iter().map(|each| Loop::new(each.len, [each.steps[0]])).collect();
+            arrange(&mut stored, 0);
+            let row = stored.last().filter(|row| row.steps == [1]).map_or(1, |row| row.len.max(1));
             let all = share * nest.iter().map(|each| each.len as f64).product::<f64>();
-            features[Feature::ConvertedVectors] +=
-                if contiguous { all / width as f64 + 6.0 * share * runs.min(lines) } else { 6.0 * all };
+            features[Feature::ConvertedVectors] += all / width as f64 + 6.0 * all / row as f64;
         }
         if operand == Y {
             nest.iter_mut().for_each(|each| each.steps.reverse());

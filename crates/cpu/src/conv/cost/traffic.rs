@@ -50,7 +50,7 @@ impl Sample<'_> {
                 .map_or(1, |axis| callers[AXES + axis].len.min(14 * self.class.windows[axis].stride + 2));
             (
                 1.0,
-                if inner.len <= 16 {
+                if inner.len <= self.scheme.isa.lanes() {
                     1
                 } else if in_order {
                     2 * height

@@ -70,9 +70,12 @@ impl Method<'_> {
         } else {
             ceil_div(self.sizes[lane_dim], rules.isa.lanes())
         };
-        let widest =
-            if rules.isa.registers() > 16 && (self.lanes.are_summed() || rules.isa.lanes() > 4) { 4 } else { 3 }
-                - usize::from(rules.isa.registers() <= 16);
+        let widest = match (self.lanes.are_summed(), rules.isa.registers() > 16) {
+            (true, true) => 4,
+            (false, _) if rules.isa.lanes() > 4 => 4,
+            (false, true) => 3,
+            (_, false) => 2,
+        };
         let wanted = ceil_div(columns, ceil_div(columns, widest));
         choice.vectors = self.vectors.iter().copied().min_by_key(|vectors| vectors.abs_diff(wanted))?;
         if !rules.packed && self.weights.contains(&WeightStaging::PerBlock) && self.weights_outweigh_field() {
