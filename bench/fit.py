@@ -40,7 +40,10 @@ def ask(requests: list[Record]) -> tuple[Record, list[Record]]:
 
 
 def varied(rng: random.Random, case: Case) -> Record:
-    """Any pass, layout and format. Some layers become matrix products, and some outgrow the caches."""
+    """Any pass, layout and format. Some layers become matrix products, some crowd the caches, and some outgrow them."""
+    if case["family"] == "pointwise" and case["groups"] == 1 and rng.random() < 0.4:
+        case |= {key: 2 ** rng.randint(6, 11) for key in ("in_channels", "out_channels")}
+        case["batch"], case["size"] = 1, [min(size, 28) for size in case["size"]]
     if case["family"] == "pointwise" and rng.random() < 0.5:
         rows = rng.choice([1, 3, 16, case["batch"] * math.prod(case["size"])])
         case |= {"batch": rows} | {key: [] for key in ("size", "kernel", "stride", "padding", "dilation")}

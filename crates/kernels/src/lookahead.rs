@@ -48,6 +48,14 @@ impl Runs {
         runs
     }
 
+    /// How many times its own size the block takes of a cache, where a step of a large power of two leaves sets unused.
+    /// Past a page, the system's placement spreads the runs again.
+    #[inline]
+    pub fn crowding(&self) -> f64 {
+        let period = self.loops.first().map_or(1, |each| 1usize << each.steps[0].trailing_zeros().min(12));
+        (period as f64 / self.bytes.max(LINE) as f64).max(1.0)
+    }
+
     /// How many runs there are.
     #[inline]
     pub fn count(&self) -> f64 {

@@ -105,6 +105,8 @@ features! {
         SpilledLines,
         /// The same, times how far the scratch outgrows that cache.
         FarSpilledLines,
+        /// Lines of the caller's result that leave the second cache between the parts of a sum.
+        RevisitedLines,
         /// Lines of blocks that sliding tiles cross several times, and that do not stay in the second cache.
         CrossedLines,
         /// Lines from beyond the last cache.

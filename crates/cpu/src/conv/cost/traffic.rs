@@ -14,7 +14,7 @@ const STREAMING: [f64; 2] = [3.0, 9.0];
 
 impl Sample<'_> {
     /// The cache lines that a whole block of the caller's tensor touches, and how many separate runs they form.
-    pub fn footprint(&self, operand: usize) -> (f64, f64) {
+    fn footprint(&self, operand: usize) -> (f64, f64) {
         let mut shape = Shape::from_slice(&self.forms[operand].callers);
         if operand != X {
             let channels = self.lens[OUT_CHANNELS];
@@ -175,9 +175,10 @@ impl Sample<'_> {
         listed += share.of(Y) * footprints[Y].0;
 
         // A block's input is read once for each panel, and its results once for each summed block.
-        let between_panels = missed(product[X] + (weights + product[Y]) / self.panels.1, l2);
+        let crowding = if staged[X] { 1.0 } else { Runs::new(&self.forms[X].callers, size_of::<f32>()).crowding() };
+        let between_panels = missed(crowding * product[X] + (weights + product[Y]) / self.panels.1, l2);
         let rereads = (self.panels.0 - 1.0) * between_panels * share.all();
-        traffic.add(STREAMED, rereads, (product[X] / 16.0, 0.0), 0.0, 0.0);
+        traffic.add(STREAMED, rereads, (product[X] / 16.0, if staged[X] { 0.0 } else { footprints[X].1 }), 0.0, 0.0);
         let restaged =
             (extra(X) + natural) * stagings[X] * share.of(X) + extra(W) * f64::from(!ahead) * count.field * share.of(W);
         let results = product[Y] * (share.all() - if staged[Y] { 0.0 } else { share.kept() });
@@ -186,6 +187,7 @@ impl Sample<'_> {
         let Traffic { features, streamed, prefetched, distant: unhidden } = traffic;
         let spilled = (restaged * missed(block, l2) + results * between_results) / 16.0;
         features[Feature::SpilledLines] += spilled;
+        features[Feature::RevisitedLines] += f64::from(!staged[Y]) * results * between_results / 16.0;
         features[Feature::FarSpilledLines] +=
             spilled * (scratch * workers * 4.0 / model.machine.l3_bytes as f64).min(1.0);
         if self.choice.lanes.slides() {

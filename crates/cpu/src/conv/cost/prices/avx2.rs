@@ -2,74 +2,75 @@
 
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
-pub(super) const PRICES: [f64; 69] = [
-    0.4782, // TileCycles
-    0.4967, // TileLoads
-    0.2153, // UnalignedLoads
-    0.3978, // DotCycles
-    0.5629, // DotLoads
-    0.4013, // SlideCycles
-    0.7340, // SlideLoads
-    0.4637, // SlideEdgeLoads
-    2.7524, // Accumulators
+pub(super) const PRICES: [f64; 70] = [
+    0.5039, // TileCycles
+    0.4874, // TileLoads
+    0.2287, // UnalignedLoads
+    0.4435, // DotCycles
+    0.5693, // DotLoads
+    0.4285, // SlideCycles
+    0.7151, // SlideLoads
+    0.4804, // SlideEdgeLoads
+    2.2423, // Accumulators
     0.0000, // Tiles
-    2.6524, // TileSteps
-    3.8506, // DotSums
-    2.7461, // SlideRuns
-    6.5579, // SlideOutputs
-    98.6700, // SlideCalls
-    47.9588, // KernelCalls
-    3.7568, // ListEntries
-    1020.0181, // Stretches
-    0.4055, // ToomCookOperations
-    0.6443, // FourierOperations
-    1.2629, // LongFourierOperations
-    0.9383, // TransformMoves
-    1.1987, // TransformEdgeMoves
-    1.1503, // TransformLines
-    39.5120, // TransformCalls
-    2262.5596, // Transforms
-    2.0959, // ScannedVectors
-    2.4906, // CopiedVectors
-    3.1240, // CopiedRows
-    3.8713, // TransposedVectors
-    1.5046, // CopiedScalars
-    6.0561, // ConvertedVectors
-    1320.0502, // Copies
-    0.3496, // ColumnLines
-    0.4890, // RowLines
-    0.1946, // StridedLines
-    0.7046, // CrowdedLines
-    0.3578, // SlideLines
+    2.7781, // TileSteps
+    3.5889, // DotSums
+    2.7312, // SlideRuns
+    6.1055, // SlideOutputs
+    103.7728, // SlideCalls
+    43.7214, // KernelCalls
+    3.6658, // ListEntries
+    1034.4479, // Stretches
+    0.4134, // ToomCookOperations
+    0.6683, // FourierOperations
+    1.2813, // LongFourierOperations
+    1.0094, // TransformMoves
+    1.2005, // TransformEdgeMoves
+    1.1370, // TransformLines
+    40.2612, // TransformCalls
+    2245.2751, // Transforms
+    2.0093, // ScannedVectors
+    2.4786, // CopiedVectors
+    3.3124, // CopiedRows
+    3.8882, // TransposedVectors
+    1.5702, // CopiedScalars
+    5.8184, // ConvertedVectors
+    1260.1627, // Copies
+    0.3459, // ColumnLines
+    0.4560, // RowLines
+    0.1454, // StridedLines
+    0.8888, // CrowdedLines
+    0.3557, // SlideLines
     0.0000, // StagedLines
-    0.0000, // CrowdedStagedLines
-    0.9998, // StreamedLines
-    1.2421, // PackedLines
-    1.8173, // FetchedLines
+    0.5321, // CrowdedStagedLines
+    0.7126, // StreamedLines
+    1.2709, // PackedLines
+    1.6737, // FetchedLines
     0.0000, // StreamedResultLines
-    3.4475, // WrittenLines
-    4.4450, // StreamedRuns
-    2.3750, // FetchedRuns
-    0.1180, // ScatteredLines
-    6.7273, // DistantScatteredLines
-    1.3336, // PrefetchedLines
-    17.0483, // PrefetchedRuns
-    631.3017, // Prefetches
-    2.0726, // SpilledLines
-    7.8730, // FarSpilledLines
-    0.8544, // CrossedLines
-    1.6688, // DistantLines
-    0.1799, // StarvedCycles
-    0.0093, // StarvedPrefetchCycles
+    3.9069, // WrittenLines
+    3.9121, // StreamedRuns
+    1.8339, // FetchedRuns
+    0.6178, // ScatteredLines
+    6.4088, // DistantScatteredLines
+    1.2688, // PrefetchedLines
+    16.9232, // PrefetchedRuns
+    451.8338, // Prefetches
+    1.8042, // SpilledLines
+    8.4008, // FarSpilledLines
+    3.3566, // RevisitedLines
+    0.7883, // CrossedLines
+    1.8705, // DistantLines
+    0.2386, // StarvedCycles
+    0.0980, // StarvedPrefetchCycles
     0.7000, // StarvedScatteredCycles
-    1.9320, // DistantRuns
+    2.9026, // DistantRuns
     0.3000, // ColdWeightLines
     8.0000, // ScratchLines
     5.0000, // TradedLines
-    0.1335, // SharedLines
+    0.1875, // SharedLines
     300.0000, // Calls
-    1958.0335, // Blocks
-    558.7588, // Panels
+    1782.7817, // Blocks
+    457.7841, // Panels
     2000.0000, // Dispatches
     400.0000, // Workers
 ];

@@ -2,7 +2,7 @@
 
 #[rustfmt::skip]
 #[allow(clippy::approx_constant)]
-pub(super) const PRICES: [f64; 69] = [
+pub(super) const PRICES: [f64; 70] = [
     0.6554, // TileCycles
     0.2288, // TileLoads
     0.2124, // UnalignedLoads
@@ -57,6 +57,7 @@ pub(super) const PRICES: [f64; 69] = [
     325.0657, // Prefetches
     0.8557, // SpilledLines
     7.9160, // FarSpilledLines
+    0.0000, // RevisitedLines
     0.8889, // CrossedLines
     3.5941, // DistantLines
     0.2411, // StarvedCycles
