@@ -154,7 +154,14 @@ impl Scheme {
     #[inline]
     pub fn panel(&self, choice: &Choice) -> usize {
         let block = choice.blocks[OUT_CHANNELS];
-        if choice.lanes == Lanes::OutChannels { block.min(choice.vectors * self.isa.lanes()) } else { block }
+        // Few rows meet each weight once, so weights that lie in place are best read a whole row at a time.
+        let streams =
+            choice.weights == WeightStaging::InPlace && choice.algorithms.is_empty() && choice.blocks[BATCH] <= 4;
+        if choice.lanes == Lanes::OutChannels && !streams {
+            block.min(choice.vectors * self.isa.lanes())
+        } else {
+            block
+        }
     }
 
     /// Whether an operand's blocks are copied, apart from any transform.

@@ -7,7 +7,7 @@ use super::features::{Feature, Features};
 use super::sample::{Forms, Sample, missed};
 use crate::conv::block::{AXES, Shape};
 use crate::conv::choice::{Lanes, Order, WeightStaging};
-use crate::conv::problem::{IN_CHANNELS, OUT_CHANNELS};
+use crate::conv::problem::{BATCH, IN_CHANNELS, OUT_CHANNELS};
 
 /// The cycles that one line takes to stream from the last cache, and from memory.
 const STREAMING: [f64; 2] = [3.0, 9.0];
@@ -61,18 +61,13 @@ impl Sample<'_> {
         } else if lanes == Lanes::OutChannels && operand != X || lanes == Lanes::Outputs && operand != W {
             // Strips of columns cut each row.
             let strip = self.choice.vectors * self.scheme.isa.lanes();
-            let across = if operand == X { self.lens[IN_CHANNELS] } else { self.lens[OUT_CHANNELS] };
-            let is_cut = if lanes == Lanes::Outputs { inner.len > strip } else { self.panels.0 > 1.0 };
-            (
-                strip as f64 / 16.0,
-                if !is_cut {
-                    1
-                } else if lanes == Lanes::Outputs {
-                    across
-                } else {
-                    usize::MAX
-                },
-            )
+            let across = match (operand, lanes) {
+                (Y, Lanes::Outputs) => self.lens[OUT_CHANNELS],
+                (Y, _) => self.lens[BATCH],
+                _ => self.lens[IN_CHANNELS],
+            };
+            let streams = if inner.len > strip { across } else { 1 };
+            (strip as f64 / 16.0, if self.panels.0 > 1.0 { usize::MAX } else { streams })
         } else {
             // A tile's rows take turns, each along its summed loop.
             let along = callers[2].steps[0].unsigned_abs() > 16 && !lanes.along_last_axis();
