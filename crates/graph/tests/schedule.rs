@@ -59,3 +59,17 @@ fn a_dense_block_is_joined_without_copies() {
     assert!(schedule.steps.iter().all(|step| !step.is_copy()));
     assert_eq!(schedule.working_bytes(), (5 + 4) * BYTES);
 }
+
+#[test]
+fn for_threads_only_tensors_of_one_size_share_memory() {
+    let mut schedule = schedule(|graph, x| {
+        let large = (0..3).fold(x, |x, _| conv(graph, x, 16));
+        let window = ["kernel_shape", "strides"].map(|name| (name, Attribute::Ints(vec![2, 2])));
+        let small = graph.apply("MaxPool", &[large], &window).unwrap();
+        (0..3).fold(small, |x, _| conv(graph, x, 16))
+    });
+    schedule.keep_threads_apart(2 * BYTES);
+    assert_eq!(schedule.working_bytes(), 2 * BYTES);
+    schedule.keep_threads_apart(4 * BYTES);
+    assert_eq!(schedule.working_bytes(), 2 * BYTES + 2 * BYTES / 4);
+}

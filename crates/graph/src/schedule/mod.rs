@@ -89,6 +89,16 @@ impl Schedule {
         Ok(Self { steps, temporaries, arguments: arguments.to_vec(), outputs, network })
     }
 
+    /// Lets only tensors of one size share memory, if the working memory then stays within `limit` bytes.
+    ///
+    /// Threads take the same share of each tensor, so each then writes lines that its own core holds. Taking a line
+    /// from another core can cost more than computing it.
+    pub fn keep_threads_apart(&mut self, limit: usize) {
+        if let Some(ranges) = memory::separate_sizes(&self.steps, &self.temporaries, limit) {
+            self.temporaries = ranges;
+        }
+    }
+
     /// The working memory that a run needs for the tensors between its steps.
     pub fn working_bytes(&self) -> usize {
         self.temporaries.iter().map(|bytes| bytes.end).max().unwrap_or(0)

@@ -116,7 +116,8 @@ impl Model {
     }
 
     fn compile(&self, arguments: &[Argument]) -> Result<Arc<Program>> {
-        let schedule = self.graph.schedule(arguments, &program::fold, work::cache_bytes(&self.target))?;
+        let mut schedule = self.graph.schedule(arguments, &program::fold, work::cache_bytes(&self.target))?;
+        work::suit_threads(&mut schedule, &self.target);
         Ok(self.put_first(Arc::new(Program::new(&self.graph, schedule, &self.target, &self.constants)?)))
     }
 

@@ -30,6 +30,14 @@ pub(super) fn cache_bytes(target: &Target) -> Option<usize> {
     matches!(target, Target::Host(options) if !options.reproducible).then(|| Machine::host().l3_bytes)
 }
 
+/// Lays the working memory out for several threads, as far as the last cache has room.
+pub(super) fn suit_threads(schedule: &mut Schedule, target: &Target) {
+    let machine = Machine::host();
+    if matches!(target, Target::Host(options) if options.threads.unwrap_or(machine.threads) > 1) {
+        schedule.keep_threads_apart(machine.l3_bytes);
+    }
+}
+
 /// The target, told to expect weights from memory if the schedule's are more than the last cache holds.
 pub(super) fn suited_to(schedule: &Schedule, target: &Target) -> Target {
     let weights = schedule.steps.iter().filter(|step| packs(step)).map(|step| step.inputs[1].layout.len());
