@@ -169,7 +169,12 @@ impl Lanes {
     /// The widths of tile that there are kernels for.
     pub(super) fn vectors(self, isa: Isa, terms: Terms) -> impl Iterator<Item = usize> {
         let most = if self.slides() { 1 } else { max_vectors(self.are_summed(), terms) };
-        (1..=most).filter(move |&vectors| max_rows(isa.registers(), vectors, self.are_summed(), terms) > 1)
+        // Widening pairs takes registers too, and a tile that leaves none spills its sums.
+        let spare = if self.are_summed() && terms != Terms::Single { 2 } else { 0 };
+        (1..=most).filter(move |&vectors| {
+            let rows = max_rows(isa.registers(), vectors, self.are_summed(), terms);
+            rows > 1 && rows * vectors + rows.min(vectors) + 1 + spare <= isa.registers()
+        })
     }
 
     /// The taps that every output has, if padding is better skipped by cutting the taps than the outputs: as in a weight
